@@ -1,0 +1,80 @@
+"""What every benchmark shares: timing contenders fairly, and printing ratios against targets."""
+
+import argparse
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+
+def best_times(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.05
+) -> dict[str, float]:
+    """Seconds per call of each contender: the best of `rounds` turns, each about `seconds` long.
+
+    The contenders take turns, so that a noisy spell falls on all of them.
+    """
+    repeats = {}
+    for name, call in contenders.items():
+        call()
+        repeats[name] = max(1, int(seconds / _time(call, 1)))
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            best[name] = min(best[name], _time(call, repeats[name]))
+    return best
+
+
+def _time(call: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= 0.9995 * scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**short**"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, a row as soon as it is measured."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), None)
+    cores = len(os.sched_getaffinity(0))
+    return f"{model or platform.machine()}, {cores} cores, Python {platform.python_version()}"
+
+
+def library_flags() -> list[str]:
+    """The compiler's flags for a program that uses the installed libtensormap."""
+    command = [sys.executable, "-m", "tensormap", "info", "--cflags", "--libs"]
+    return shlex.split(subprocess.check_output(command, text=True))
+
+
+def main(sections: Mapping[str, Callable[[], None]], description: str | None) -> None:
+    """Run the sections named on the command line, or all of them."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
+    chosen = parser.parse_args().sections or list(sections)
+    if unknown := [name for name in chosen if name not in sections]:
+        parser.error(f"no section {unknown[0]!r}; choose from {', '.join(sections)}")
+    print(hardware())
+    for name in chosen:
+        sections[name]()

@@ -1,0 +1,3 @@
+#include "bindings/module.h"
+
+void tensormap::bindings::bind_runtime(nb::module_) {}

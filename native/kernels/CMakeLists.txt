@@ -1,0 +1,1 @@
+# Adds the kernels to tensormap_core.
