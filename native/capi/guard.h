@@ -1,0 +1,36 @@
+// Keeps exceptions from crossing the C API.
+#pragma once
+
+#include <utility>
+
+#include "tensormap/status.h"
+
+namespace tensormap {
+
+// Inside a catch block: sets tm_last_error() to "operation: cause" and gives the status.
+//   std::invalid_argument  TM_INVALID_ARGUMENT      MapFull           TM_MAP_FULL
+//   std::overflow_error    TM_OVERFLOW              std::logic_error  TM_WRONG_STATE
+//   anything else, such as std::bad_alloc and std::system_error       TM_NO_MEMORY
+tm_status status_of_exception(const char* operation) noexcept;
+
+// Runs `body`, under the name of the calling function.
+template <class Body>
+tm_status guarded(Body&& body, const char* operation = __builtin_FUNCTION()) noexcept {
+  try {
+    std::forward<Body>(body)();
+    return TM_OK;
+  } catch (...) {
+    return status_of_exception(operation);
+  }
+}
+
+[[noreturn]] void refuse_null(const char* name);
+
+// What `pointer`, the argument called `name`, points to. Throws std::invalid_argument for null.
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (!pointer) refuse_null(name);
+  return *pointer;
+}
+
+}  // namespace tensormap

@@ -1,0 +1,140 @@
+// The set of bytes that a strided view touches, in a normal form:
+//
+//   { first + r + sum of stride[i] * x[i]  :  0 <= r < run,  0 <= x[i] * stride[i] <= reach[i] }
+//
+// Negative strides are flipped, axes of one element or zero stride dropped, the rest sorted by
+// stride, and axes that leave no gap folded into the run or into a smaller axis. So a view, its
+// transpose, its reverse and its reshapes have one footprint. Every byte lies in [0, 2^63), which
+// lets the lengths of two footprints be added in 64 unsigned bits.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "layout/history.h"
+
+namespace tensormap {
+
+inline constexpr size_t kMaxAxes = 64;
+
+// Bytes of different storages are never the same bytes.
+struct Storage {
+  enum class Kind : uint8_t {
+    host,     // this process's address space
+    device,   // base: DLPack's device type, part: the device's index
+    file,     // base: the inode, part: its device
+    logical,  // base and part: a unique number
+    region,   // base and part: the user's base and tile
+    object,   // base: the address of something that is tracked by identity
+  };
+  Kind kind = Kind::host;
+  uint64_t base = 0;
+  uint64_t part = 0;
+
+  bool operator==(const Storage&) const = default;
+};
+
+// A view as its owner describes it, in bytes. It borrows its shape and strides.
+struct Strided {
+  Storage storage;
+  int64_t offset = 0;  // of element (0, ..., 0)
+  int64_t itemsize = 0;
+  size_t ndim = 0;
+  const int64_t* shape = nullptr;
+  const int64_t* strides = nullptr;  // null: dense, in C order
+};
+
+// The strides of `view`: its own, or dense ones written to `room`.
+const int64_t* strides_of(const Strided& view, std::array<int64_t, kMaxAxes>& room);
+
+// The multiples of `stride` from 0 to `reach`.
+struct Axis {
+  uint64_t stride;
+  uint64_t reach;
+
+  bool operator==(const Axis&) const = default;
+
+  // Whether adding `outer`, of no smaller stride, gives every multiple of this stride again.
+  bool absorbs(const Axis& outer) const {
+    return outer.stride - stride <= reach &&
+           (outer.stride == stride || outer.stride - stride == reach || outer.stride % stride == 0);
+  }
+};
+
+class Footprint {
+ public:
+  Footprint() = default;  // empty
+
+  // Throws std::invalid_argument for a negative size or a byte before the storage's start, and
+  // std::overflow_error for a byte past 2^63.
+  explicit Footprint(const Strided& view);
+
+  // Bytes [offset, offset + size).
+  Footprint(const Storage& where, int64_t offset, int64_t size)
+      : Footprint(Strided{where, offset, size}) {}
+
+  bool empty() const { return run == 0; }
+  bool dense() const { return rank_ == 0; }
+
+  // By ascending stride. Each stride exceeds the run.
+  std::span<const Axis> axes() const {
+    return {rank_ <= kInlineAxes ? inline_axes_.data() : extra_->axes.data(), rank_};
+  }
+  void set_axes(std::span<const Axis> axes);
+
+  // Null stands for one view step with the footprint's own bounds.
+  const History* history() const {
+    return extra_ && !extra_->history.empty() ? &extra_->history : nullptr;
+  }
+  // Throws std::invalid_argument unless it starts with a view step and each holds the footprint.
+  void set_history(History history);
+  // The bounds of the history's first step.
+  std::pair<uint64_t, uint64_t> root_bounds() const {
+    if (!history()) return {first, last};
+    return {history()->front().values[0], history()->front().values[1]};
+  }
+
+  // Equal footprints have the same bytes. The history and `run_is_item` take no part.
+  bool operator==(const Footprint& other) const;
+  uint64_t hash() const {
+    uint64_t sum = first + 0x9e3779b97f4a7c15 * (last - first) + 0xc2b2ae3d27d4eb4f * run +
+                   0x165667b19e3779f9 * storage.base + 0xd6e8feb86659fd93 * storage.part;
+    for (const Axis& axis : axes()) sum = sum * 0x2545f4914f6cdd1d + axis.stride;
+    return mix(sum);
+  }
+
+  // Spreads every bit of `value` over the whole word.
+  static uint64_t mix(uint64_t value) {
+    value = (value ^ (value >> 32)) * 0xff51afd7ed558ccd;
+    value = (value ^ (value >> 29)) * 0xc4ceb9fe1a85ec53;
+    return value ^ (value >> 32);
+  }
+
+  Storage storage;
+  uint64_t first = 0;
+  uint64_t last = 0;  // inclusive
+  uint64_t run = 0;
+  bool run_is_item = true;  // no axis was folded into the run; the "gcd" method needs to know
+
+ private:
+  static constexpr size_t kInlineAxes = 4;
+  struct Extra {
+    std::vector<Axis> axes;  // when there are more than kInlineAxes
+    History history;
+  };
+
+  uint32_t rank_ = 0;
+  std::array<Axis, kInlineAxes> inline_axes_{};
+  std::shared_ptr<const Extra> extra_;
+};
+
+}  // namespace tensormap
+
+template <>
+struct std::hash<tensormap::Footprint> {
+  size_t operator()(const tensormap::Footprint& footprint) const { return footprint.hash(); }
+};

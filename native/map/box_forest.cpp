@@ -1,0 +1,190 @@
+#include "map/box_forest.h"
+
+#include <algorithm>
+#include <bit>
+#include <cassert>
+
+namespace tensormap {
+
+Box BoxForest::Page::bounding_box() const {
+  Box all = box[0];
+  for (size_t i = 1; i < size; ++i) all.include(box[i]);
+  return all;
+}
+
+size_t BoxForest::Page::position_of(Id id) const {
+  const size_t at = std::find(child.begin(), child.begin() + size, id) - child.begin();
+  assert(at < size);
+  return at;
+}
+
+BoxForest::Slot BoxForest::Page::take(size_t at) {
+  const Slot slot{box[at], child[at]};
+  --size;
+  if (leaf) {
+    box[at] = box[size];
+    child[at] = child[size];
+  } else {
+    std::copy_n(box.begin() + at + 1, size - at, box.begin() + at);
+    std::copy_n(child.begin() + at + 1, size - at, child.begin() + at);
+  }
+  return slot;
+}
+
+void BoxForest::reserve(size_t items) {
+  // Leaves hold kMinFill items or more, and a tree has fewer inner pages than leaves.
+  pages_.make_room(2 * items / kMinFill + kMaxDepth);
+  leaf_of_.resize(items);
+}
+
+void BoxForest::make_room_for(Id item) {
+  pages_.make_room(kMaxDepth);
+  if (item >= leaf_of_.size()) leaf_of_.resize(item + 1);
+}
+
+Id BoxForest::new_page(bool leaf, Id parent) {
+  const Id id = pages_.acquire();
+  Page& page = pages_[id];
+  page.parent = parent;
+  page.size = 0;
+  page.leaf = leaf;
+  page.low = {};
+  return id;
+}
+
+void BoxForest::put(Id id, size_t at, const Slot& slot) {
+  Page& page = pages_[id];
+  assert(page.size < kFanout);
+  for (size_t i = page.size++; i > at; --i) {
+    page.box[i] = page.box[i - 1];
+    page.child[i] = page.child[i - 1];
+  }
+  page.box[at] = slot.box;
+  page.child[at] = slot.child;
+  (page.leaf ? leaf_of_[slot.child] : pages_[slot.child].parent) = id;
+}
+
+// Shares `slots` between two sibling pages, in order.
+void BoxForest::deal(std::span<Slot> slots, size_t left_size, Id left, Id right) {
+  const bool leaf = pages_[left].leaf;
+  std::array<std::pair<Box::Key, const Slot*>, kFanout + kMinFill> order;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    order[i] = {leaf ? slots[i].box.key() : pages_[slots[i].child].low, &slots[i]};
+  }
+  if (leaf) std::sort(order.begin(), order.begin() + slots.size());
+  pages_[left].size = pages_[right].size = 0;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const Id page = i < left_size ? left : right;
+    put(page, pages_[page].size, *order[i].second);
+  }
+  pages_[right].low = order[left_size].first;
+}
+
+// The boxes above `id` already hold the slot's.
+void BoxForest::put_or_split(Id& root, Id id, size_t at, const Slot& slot) {
+  Page& page = pages_[id];
+  if (page.size < kFanout) return put(id, at, slot);
+
+  std::array<Slot, kFanout + 1> slots;
+  size_t rank = at;  // of the new slot, in key order
+  for (size_t i = 0; i < kFanout; ++i) slots[i + (i >= at)] = {page.box[i], page.child[i]};
+  slots[at] = slot;
+  if (page.leaf) {
+    const Box::Key key = slot.box.key();
+    rank = std::ranges::count_if(page.box, [&](const Box& box) { return box.key() <= key; });
+  }
+  // Loops insert in order, and never come back to fill the page that they leave behind.
+  const size_t left_size = rank == kFanout ? slots.size() - kMinFill
+                           : rank <= 1     ? kMinFill
+                                           : slots.size() / 2;
+  if (id == root) {
+    root = new_page(false, kNoId);
+    put(root, 0, {slot.box, id});
+  }
+  const Id right = new_page(page.leaf, page.parent);
+  deal(slots, left_size, id, right);
+  Page& parent = pages_[page.parent];
+  const size_t position = parent.position_of(id);
+  parent.box[position] = page.bounding_box();
+  put_or_split(root, page.parent, position + 1, {pages_[right].bounding_box(), right});
+}
+
+void BoxForest::insert(Id& root, Id item, const Box& box) noexcept {
+  if (root == kNoId) root = new_page(true, kNoId);
+  const Box::Key key = box.key();
+  Id id = root;
+  while (!pages_[id].leaf) {
+    Page& page = pages_[id];
+    const auto after = std::partition_point(page.child.begin() + 1, page.child.begin() + page.size,
+                                            [&](Id child) { return pages_[child].low <= key; });
+    const size_t at = after - page.child.begin() - 1;
+    page.box[at].include(box);
+    id = page.child[at];
+  }
+  put_or_split(root, id, pages_[id].size, {box, item});
+}
+
+// Merges a page that has too few slots with a sibling, or evens the two out.
+void BoxForest::refill(Id id) {
+  Page& parent = pages_[pages_[id].parent];
+  const size_t at = std::max<size_t>(parent.position_of(id), 1) - 1;
+  const Id left_id = parent.child[at], right_id = parent.child[at + 1];
+  Page &left = pages_[left_id], &right = pages_[right_id];
+  if (left.size + right.size <= kFanout - kMinFill) {
+    for (size_t i = 0; i < right.size; ++i) put(left_id, left.size, {right.box[i], right.child[i]});
+    parent.take(at + 1);
+    pages_.release(right_id);
+  } else {
+    std::array<Slot, kFanout + kMinFill> slots;
+    size_t count = 0;
+    for (const Page* page : {&left, &right}) {
+      for (size_t i = 0; i < page->size; ++i) slots[count++] = {page->box[i], page->child[i]};
+    }
+    deal({slots.data(), count}, count / 2, left_id, right_id);
+    parent.box[at + 1] = right.bounding_box();
+  }
+  parent.box[at] = left.bounding_box();
+}
+
+void BoxForest::erase(Id& root, Id item) noexcept {
+  Id id = leaf_of_[item];
+  pages_[id].take(pages_[id].position_of(item));
+  while (id != root) {
+    const Page& page = pages_[id];
+    const Id parent = page.parent;
+    if (page.size < kMinFill) {
+      refill(id);
+    } else {
+      Box& above = pages_[parent].box[pages_[parent].position_of(id)];
+      const Box box = page.bounding_box();
+      if (above == box) return;
+      above = box;
+    }
+    id = parent;
+  }
+  const Page& top = pages_[root];
+  if (top.size > (top.leaf ? 0 : 1)) return;
+  root = top.leaf ? kNoId : top.child[0];
+  pages_.release(id);
+}
+
+Id BoxForest::any_item(Id root) const {
+  const Page& page = pages_[root];
+  return page.leaf ? page.child[0] : any_item(page.child[0]);
+}
+
+void BoxForest::search(Id root, BoxQuery& query, std::vector<Id>& found) const {
+  const Page& page = pages_[root];
+  uint32_t hits = 0;
+  for (size_t i = 0; i < page.size; ++i) hits |= uint32_t{query.meets(page.box[i])} << i;
+  for (; hits; hits &= hits - 1) {
+    const Id child = page.child[std::countr_zero(hits)];
+    if (page.leaf) {
+      found.push_back(child);
+    } else {
+      search(child, query, found);
+    }
+  }
+}
+
+}  // namespace tensormap

@@ -1,0 +1,72 @@
+// B-trees of boxes, which share one pool of pages.
+//
+// Items are ordered by Box::key(), and each slot of an inner page holds the union of the boxes
+// below it, as in an R-tree. A search descends wherever the query meets a box, so it is right
+// whatever the order, and fast because the order keeps unions small: tiles of one matrix fall into
+// bands, and within a band into columns, while unrelated arrays simply lie in order of address.
+//
+// Every page but a root holds at least kMinFill slots, which bounds the memory.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "map/box.h"
+#include "map/pool.h"
+
+namespace tensormap {
+
+class BoxForest {
+ public:
+  static constexpr size_t kMinFill = 4;
+
+  // After this, nothing allocates while items stay below `items`, in all, and in trees of at least
+  // kMinFill each.
+  void reserve(size_t items);
+  // After this, one insert() allocates nothing; nor does filling a new tree's first page.
+  void make_room_for(Id item);
+  size_t memory() const { return pages_.memory() + leaf_of_.capacity() * sizeof(Id); }
+
+  // `root` is kNoId for an empty tree.
+  void insert(Id& root, Id item, const Box& box) noexcept;
+  void erase(Id& root, Id item) noexcept;
+
+  // Any one item of a tree that is not empty.
+  Id any_item(Id root) const;
+
+  // Appends the items whose boxes meet the query.
+  void search(Id root, BoxQuery& query, std::vector<Id>& found) const;
+
+ private:
+  static constexpr size_t kFanout = 16;
+  static constexpr size_t kMaxDepth = 16;
+
+  struct Slot {
+    Box box;
+    Id child;
+  };
+
+  struct Page {
+    Id parent;
+    uint16_t size;
+    bool leaf;     // its children are items, in no order; else pages, in order of `low`
+    Box::Key low;  // keys from this one up belong here or further right
+    std::array<Id, kFanout> child;
+    std::array<Box, kFanout> box;
+
+    Box bounding_box() const;
+    size_t position_of(Id id) const;
+    Slot take(size_t at);
+  };
+
+  Id new_page(bool leaf, Id parent);
+  void put(Id page, size_t at, const Slot& slot);
+  void put_or_split(Id& root, Id page, size_t at, const Slot& slot);
+  void deal(std::span<Slot> slots, size_t left_size, Id left, Id right);
+  void refill(Id page);
+
+  Pool<Page> pages_;
+  std::vector<Id> leaf_of_;  // by item
+};
+
+}  // namespace tensormap

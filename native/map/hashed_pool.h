@@ -1,0 +1,67 @@
+// A pool whose objects are also found by hash. T has the members `uint32_t hash` and `Id
+// same_hash`.
+#pragma once
+
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "map/pool.h"
+
+namespace tensormap {
+
+template <class T>
+class HashedPool {
+ public:
+  T& operator[](Id id) { return pool_[id]; }
+  const T& operator[](Id id) const { return pool_[id]; }
+  size_t size() const { return pool_.size(); }
+  Id end() const { return pool_.end(); }
+  size_t memory() const { return pool_.memory() + buckets_.capacity() * sizeof(Id); }
+
+  template <class Match>
+  Id find(uint32_t hash, Match&& matches) const {
+    Id id = buckets_[hash & (buckets_.size() - 1)];
+    while (id != kNoId && !(pool_[id].hash == hash && matches(pool_[id]))) id = pool_[id].same_hash;
+    return id;
+  }
+
+  // After this, `count` calls of add() allocate nothing.
+  void make_room(size_t count) {
+    pool_.make_room(count);
+    if (2 * (size() + count) <= buckets_.size()) return;
+    std::vector<Id> old(std::bit_ceil(2 * (size() + count)), kNoId);
+    buckets_.swap(old);
+    for (Id id : old) {
+      while (id != kNoId) {
+        const Id next = pool_[id].same_hash;
+        link(id);
+        id = next;
+      }
+    }
+  }
+
+  Id add(uint32_t hash) {
+    make_room(1);
+    const Id id = pool_.acquire();
+    pool_[id].hash = hash;
+    link(id);
+    return id;
+  }
+
+  void remove(Id id) noexcept {
+    Id* at = &bucket_of(id);
+    while (*at != id) at = &pool_[*at].same_hash;
+    *at = pool_[id].same_hash;
+    pool_.release(id);
+  }
+
+ private:
+  Id& bucket_of(Id id) { return buckets_[pool_[id].hash & (buckets_.size() - 1)]; }
+  void link(Id id) { pool_[id].same_hash = std::exchange(bucket_of(id), id); }
+
+  Pool<T> pool_;
+  std::vector<Id> buckets_ = std::vector<Id>(16, kNoId);
+};
+
+}  // namespace tensormap

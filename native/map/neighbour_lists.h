@@ -1,0 +1,51 @@
+// For each node, the nodes that it conflicts with, so that a loop's second pass searches nothing.
+//
+// This is a cache. A list is either complete or unknown, and all lists share one bounded arena:
+// when that fills, they all become unknown. A list may name nodes that have been freed since;
+// their generation gives them away.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "map/footprint_index.h"
+
+namespace tensormap {
+
+struct Neighbour {
+  Id node : 30;
+  bool covers_me : 1;   // it is a write of all my bytes
+  bool is_covered : 1;  // I am a write of all its bytes
+  uint32_t generation;
+};
+
+class NeighbourLists {
+ public:
+  explicit NeighbourLists(FootprintIndex& index) : index_(index) {}
+
+  // Allocates the arena once and for all.
+  void fix_size(size_t nodes);
+  size_t memory() const { return arena_.capacity() * sizeof(Neighbour); }
+
+  bool known(const Node& node) const { return node.neighbours.epoch == epoch_; }
+  std::span<Neighbour> of(const Node& node) {
+    return {arena_.data() + node.neighbours.start, node.neighbours.size};
+  }
+
+  // These two may leave the list unknown instead, and may move or forget any other.
+  void set(Node& node, std::span<const Neighbour> list) noexcept;
+  void append(Node& node, Neighbour neighbour) noexcept;
+
+  void forget(Node& node) noexcept { node.neighbours = {}; }
+  void forget_all() noexcept;
+
+ private:
+  bool allocate(size_t size, uint32_t& start) noexcept;
+
+  FootprintIndex& index_;
+  std::vector<Neighbour> arena_;
+  bool fixed_ = false;
+  uint32_t epoch_ = 1;
+};
+
+}  // namespace tensormap

@@ -1,0 +1,79 @@
+// Objects that are named by 32-bit ids and never move. Released ids are handed out again.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <vector>
+
+namespace tensormap {
+
+using Id = uint32_t;
+inline constexpr Id kNoId = UINT32_MAX;
+
+// It grows by an eighth at a time and copies nothing, so its peak is close to its size.
+template <class T>
+class Pool {
+ public:
+  Pool() = default;
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() {
+    for (Id id = 0; id < made_; ++id) (*this)[id].~T();
+  }
+
+  T& operator[](Id id) { return chunks_[id / kChunk][id % kChunk]; }
+  const T& operator[](Id id) const { return chunks_[id / kChunk][id % kChunk]; }
+
+  size_t size() const { return made_ - released_.size(); }
+  Id end() const { return made_; }  // every id ever handed out is below this
+  size_t memory() const {
+    return room() * sizeof(T) + chunks_.capacity() * sizeof(T*) + released_.capacity() * sizeof(Id);
+  }
+
+  // After this, `count` calls of acquire() allocate nothing.
+  void make_room(size_t count) {
+    if (size() + count > room()) grow(size() + count - room());
+  }
+
+  // A reused object is as it was when it was released.
+  Id acquire() {
+    if (released_.empty()) {
+      make_room(1);
+      new (&(*this)[made_]) T();
+      return made_++;
+    }
+    const Id id = released_.back();
+    released_.pop_back();
+    return id;
+  }
+
+  void release(Id id) noexcept { released_.push_back(id); }
+
+ private:
+  static constexpr size_t kChunk = sizeof(T) > 256 ? 16 : 128;
+  static constexpr size_t kMaxSize = size_t{1} << 30;  // leaves an id two bits for flags
+
+  size_t room() const { return chunks_.size() * kChunk; }
+
+  void grow(size_t count) {
+    const size_t more = std::max((count + kChunk - 1) / kChunk, chunks_.size() / 8);
+    const size_t total = chunks_.size() + more;
+    if (total * kChunk > kMaxSize) throw std::bad_alloc();
+    chunks_.reserve(total);
+    released_.reserve(total * kChunk);
+    slabs_.push_back(std::make_unique_for_overwrite<std::byte[]>(more * kChunk * sizeof(T)));
+    for (size_t i = 0; i < more; ++i) {
+      chunks_.push_back(reinterpret_cast<T*>(slabs_.back().get()) + i * kChunk);
+    }
+  }
+
+  std::vector<T*> chunks_;
+  std::vector<std::unique_ptr<std::byte[]>> slabs_;
+  std::vector<Id> released_;
+  Id made_ = 0;
+};
+
+}  // namespace tensormap
