@@ -30,8 +30,12 @@
 namespace tensormap {
 
 struct Access {
+  Access() = default;
+  Access(Footprint bytes, bool writes) : footprint(std::move(bytes)), write(writes) {}
+  Access(const Strided& view, bool writes) : footprint(view), write(writes) {}  // built in place
+
   Footprint footprint;
-  bool write;
+  bool write = false;
 };
 
 struct MapFull : std::runtime_error {
