@@ -1,0 +1,147 @@
+#include "bindings/kernels/div_grad.h"
+
+#include <bit>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "bindings/kernels/argument.h"
+#include "kernels/div_grad.h"
+#include "kernels/thread_pool.h"
+
+namespace tensormap::bindings {
+namespace {
+
+using namespace kernels;
+
+// Below this, letting go of the GIL costs more than the call, and getting it back can cost far
+// more.
+constexpr int64_t kElementsWithGil = 8192;
+
+// The set bits of a Python integer.
+std::vector<int> cores_of(nb::handle core_mask) {
+  if (!PyIndex_Check(core_mask.ptr())) {
+    nb::raise_type_error("div_grad: core_mask must be an integer or None, not %s",
+                         Py_TYPE(core_mask.ptr())->tp_name);
+  }
+  nb::object rest = nb::steal(PyNumber_Index(core_mask.ptr()));
+  if (!rest) throw nb::python_error();
+  const bool positive = rest > nb::int_(0);
+  std::vector<int> cores;
+  for (int first = 0; positive && first < kMaxCores; first += 64) {
+    const uint64_t word = PyLong_AsUnsignedLongLongMask(rest.ptr());
+    for (uint64_t bits = word; bits; bits &= bits - 1)
+      cores.push_back(first + std::countr_zero(bits));
+    rest = rest >> nb::int_(64);
+    if (PyObject_Not(rest.ptr())) return cores;
+  }
+  throw std::invalid_argument("div_grad: core_mask is " + std::string(nb::str(core_mask).c_str()) +
+                              ", but must be positive and below 2**" + std::to_string(kMaxCores));
+}
+
+PoolTeam team_for(nb::handle core_mask, bool in_task) {
+  if (!core_mask.is_none()) return PoolTeam(cores_of(core_mask));
+  return in_task ? PoolTeam({0}) : PoolTeam();
+}
+
+class DivGradCall final : public NativeCall {
+ public:
+  DivGradCall(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out, bool accumulate,
+              nb::handle core_mask, bool in_task)
+      : loops_(*instruction_set().loops), team_(team_for(core_mask, in_task)) {
+    call_.accumulate = accumulate;
+    call_.fresh_outputs = out.is_none();
+    read_inputs(dy, x1, x2);
+    if (out.is_none()) {
+      allocate_outputs();
+    } else {
+      read_outputs(out);
+    }
+  }
+
+  void run() override { kernels::div_grad(call_, team_, loops_); }
+
+  nb::object result() const override {
+    return nb::make_tuple(arguments_[kDx1].object(), arguments_[kDx2].object());
+  }
+
+  bool is_small() const { return call_.operands[kDy].size() < kElementsWithGil; }
+
+ private:
+  void read_inputs(nb::handle dy, nb::handle x1, nb::handle x2) {
+    const nb::handle objects[] = {dy, x1, x2};
+    for (int role : {kDy, kX1, kX2}) arguments_[role].read_input(objects[role], kRoleNames[role]);
+    while (typed_by_ < kX2 && arguments_[typed_by_].is_number()) ++typed_by_;
+    call_.dtype = arguments_[typed_by_].dtype();
+    for (int role : {kDy, kX1, kX2}) {
+      if (arguments_[role].is_number()) arguments_[role].become_like(arguments_[typed_by_]);
+      adopt(role);
+    }
+    check_inputs(call_);
+  }
+
+  void allocate_outputs() {
+    if (call_.accumulate) {
+      throw std::invalid_argument("div_grad: accumulate=True needs out=(dx1, dx2) to add into");
+    }
+    for (int g : {0, 1}) {
+      arguments_[kDx1 + g].allocate_like(arguments_[kX1 + g]);
+      adopt(kDx1 + g);
+    }
+  }
+
+  void read_outputs(nb::handle out) {
+    if (!PyTuple_Check(out.ptr()) && !PyList_Check(out.ptr())) {
+      nb::raise_type_error("div_grad: out must be a pair (dx1, dx2), not %s",
+                           Py_TYPE(out.ptr())->tp_name);
+    }
+    const nb::tuple pair(out);
+    if (pair.size() != 2) {
+      throw std::invalid_argument("div_grad: out must be a pair (dx1, dx2), but has length " +
+                                  std::to_string(pair.size()));
+    }
+    for (int g : {0, 1}) {
+      arguments_[kDx1 + g].read_output(pair[g], kRoleNames[kDx1 + g]);
+      adopt(kDx1 + g);
+    }
+    check_outputs(call_);
+  }
+
+  void adopt(int role) {
+    const Argument& argument = arguments_[role];
+    if (argument.dtype() != call_.dtype) {
+      nb::raise_type_error("div_grad: %s has dtype %s, but %s has %s; all must have one dtype",
+                           kRoleNames[role], name_of(argument.dtype()), kRoleNames[typed_by_],
+                           name_of(call_.dtype));
+    }
+    call_.operands[role] = argument.operand();
+  }
+
+  const Loops& loops_;
+  PoolTeam team_;
+  Argument arguments_[kRoles];
+  int typed_by_ = kDy;  // the first input that is not a Python number
+  DivGrad call_;
+};
+
+}  // namespace
+
+std::unique_ptr<NativeCall> prepare_div_grad(nb::handle dy, nb::handle x1, nb::handle x2,
+                                             nb::handle out, bool accumulate, nb::handle core_mask,
+                                             bool in_task) {
+  return std::make_unique<DivGradCall>(dy, x1, x2, out, accumulate, core_mask, in_task);
+}
+
+nb::object div_grad(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out, bool accumulate,
+                    nb::handle core_mask) {
+  DivGradCall call(dy, x1, x2, out, accumulate, core_mask, false);
+  if (call.is_small()) {
+    call.run();
+  } else {
+    const nb::gil_scoped_release released;
+    call.run();
+  }
+  return call.result();
+}
+
+}  // namespace tensormap::bindings

@@ -1,0 +1,40 @@
+// How one call walks the broadcast shape: its axes in loop order, cut into tiles.
+//
+// A tile is what one thread takes at a time. The cut depends on shapes and strides alone, and the
+// tiles' sums are added in a fixed order, so the number of threads cannot change a result.
+#pragma once
+
+#include "kernels/div_grad.h"
+#include "kernels/loops.h"
+
+namespace tensormap::kernels {
+
+struct Axis {
+  int64_t extent;
+  int64_t strides[kRoles];
+  bool summed[2];          // by gradient; never both
+  int64_t tile, tiles;     // a tile's extent, which the last may fall short of, and their number
+  int64_t slot_stride[2];  // in a tile's sums, by gradient
+};
+
+struct GradientPlan {
+  Sink sink;
+  int64_t slots;  // sums in a tile; 0 if the gradient is not summed
+  int64_t parts;  // tiles that add to each element
+};
+
+struct Plan {
+  // `call` is checked, and dy is not empty.
+  explicit Plan(const DivGrad& call);
+
+  // Innermost first, and at least two: axis 0 runs along a block's rows, and axis 1 across them.
+  Axis axes[kMaxAxes];
+  int ndim = 0;
+  int64_t elements = 1, tiles = 1;
+  GradientPlan gradients[2];
+  // An operand that is not dense along axis 0 passes through a buffer, a small block at a time.
+  bool staged[kRoles];
+  int64_t block_rows, block_columns;
+};
+
+}  // namespace tensormap::kernels
