@@ -1,4 +1,4 @@
-#include "tensormap/map.h"
+#include "capi/map.h"
 
 #include <algorithm>
 
@@ -6,12 +6,6 @@
 #include "capi/view.h"
 
 using namespace tensormap;
-
-struct tm_map {
-  TensorMap map;
-  std::vector<Access> accesses{};
-  std::vector<TaskId> result{}, next_result{};  // two, so that a failed call keeps the last result
-};
 
 namespace {
 

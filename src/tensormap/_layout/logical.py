@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -29,8 +30,9 @@ if TYPE_CHECKING:
 Kind = Literal["raw", "view", "reshape", "transpose", "clone", "contiguous"]
 
 
-class Root(NamedTuple):
-    """What all the shallow views of one tensor have in common."""
+@dataclass(frozen=True)
+class Root:
+    """What all the shallow views of one tensor share. It dies with the last of them."""
 
     storage: Storage
     dtype: np.dtype[Any]
