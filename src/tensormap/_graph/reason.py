@@ -1,0 +1,118 @@
+"""Why one task follows another, or does not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TYPE_CHECKING, Literal
+
+from tensormap._graph.edges import conflicts
+from tensormap._graph.paths import shortest_path
+from tensormap._graph.text import printable
+from tensormap._layout import Region, explain
+
+if TYPE_CHECKING:
+    from tensormap._graph.analysis import Analysis
+    from tensormap._graph.recording import Argument
+
+Kind = Literal["conflict", "future", "path", "independent"]
+_STEPS_SHOWN = 12
+
+
+@dataclass(frozen=True, repr=False)
+class Reason:
+    """The answer of `Graph.why`. It prints as a few sentences. Pairs are (earlier, later)."""
+
+    kind: Kind
+    path: tuple[int, ...]  # from the earlier task to the later one; empty if independent
+    sources: tuple[str, str]  # the lines that submitted them, as "file:line"
+    _text: str = field(compare=False)
+    hazard: str | None = None  # "read after write", "write after read" or "write after write"
+    arguments: tuple[str, str] | None = None
+    elements: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # an index into each argument
+
+    def __bool__(self) -> bool:
+        return self.kind != "independent"
+
+    def __repr__(self) -> str:
+        return printable(self._text)
+
+
+def why(analysis: Analysis, first: int, last: int) -> Reason:
+    """Explain the order of two tasks, with `first` submitted before `last`."""
+    if reason := _direct(analysis, first, last):
+        return reason
+    sources = _sources(analysis, first, last)
+    earlier, later = _title(analysis, first), _title(analysis, last)
+    path = shortest_path(analysis.before, first, last)
+    if not path:
+        text = f"Tasks {earlier} and {later} are independent: they may run at the same time."
+        return Reason("independent", (), sources, text)
+    lines = [f"Task {later} follows task {earlier} through other tasks:"]
+    lines.append(f"  {earlier} at {sources[0]}")
+    for step, (a, b) in enumerate(pairwise(path)):
+        if step < _STEPS_SHOWN or b == last:
+            link = _direct(analysis, a, b)
+            cause = (link and link.hazard) or "takes its future"
+            lines.append(f"  {_title(analysis, b)} at {_sources(analysis, a, b)[1]}: {cause}")
+        elif step == _STEPS_SHOWN:
+            lines.append(f"  and {len(path) - _STEPS_SHOWN - 2:,} more, then")
+    return Reason("path", tuple(path), sources, "\n".join(lines))
+
+
+def _direct(analysis: Analysis, first: int, last: int) -> Reason | None:
+    earlier, later = analysis.tasks[first], analysis.tasks[last]
+    method, sources = analysis.recording.method, _sources(analysis, first, last)
+    opening = f"Task {_title(analysis, last)} follows task {_title(analysis, first)}"
+    pairs = list(conflicts(earlier, later, "exact"))
+    if not pairs and first in later.futures:
+        text = f"{opening}: it takes that task's future.\n"
+        text += f"  task {first} at {sources[0]}\n  task {last} at {sources[1]}"
+        return Reason("future", (first, last), sources, text)
+    if not pairs and first in analysis.before[last]:
+        pairs = list(conflicts(earlier, later, method))
+    if not pairs:
+        return None
+    # A flow of data says most, and "read after write" sorts first.
+    a, b = min(pairs, key=lambda pair: _hazard(*pair))
+    lines = [f"{opening}: {_hazard(a, b)}."]
+    lines += [f"  {_access(first, a)} at {sources[0]}", f"  {_access(last, b)} at {sources[1]}"]
+    found, elements = explain(a.view, b.view), None
+    if found.index_a is not None and found.index_b is not None:
+        elements = found.index_a, found.index_b
+        lines.append(f"  {_element(a, elements[0])} is {_element(b, elements[1])}")
+    elif found.verdict == "disjoint":
+        lines.append(f'  They share no byte: method "{method}" cannot tell, and "exact" can.')
+    else:
+        lines.append("  The search for a shared byte ran out of budget, so they may overlap.")
+    text = "\n".join(lines)
+    return Reason(
+        "conflict", (first, last), sources, text, _hazard(a, b), (a.name, b.name), elements
+    )
+
+
+def _hazard(first: Argument, second: Argument) -> str:
+    if first.mode == "In":
+        return "write after read"
+    return "write after write" if second.mode == "Out" else "read after write"
+
+
+def _access(task: int, argument: Argument) -> str:
+    verb = {"In": "reads", "Out": "writes", "InOut": "updates"}[argument.mode]
+    mode = argument.mode if argument.marked else f"unmarked, so {argument.mode}"
+    return f"task {task} {verb} {argument.name} ({mode})"
+
+
+def _element(argument: Argument, index: tuple[int, ...]) -> str:
+    if isinstance(argument.view, Region):
+        return f"byte {index[0]} of {argument.name}"
+    return f"{argument.name}[{', '.join(map(str, index)) or '()'}]"
+
+
+def _title(analysis: Analysis, task: int) -> str:
+    return f"{task} ({analysis.tasks[task].name})"
+
+
+def _sources(analysis: Analysis, first: int, last: int) -> tuple[str, str]:
+    a, b = analysis.tasks[first], analysis.tasks[last]
+    return f"{a.file}:{a.line}", f"{b.file}:{b.line}"

@@ -1,0 +1,25 @@
+"""Names and numbers, as people read them."""
+
+from __future__ import annotations
+
+import re
+
+# What a terminal would obey, XML refuses or UTF-8 cannot encode. Tab and newline stay.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """A user's text, with control characters spelt out as in Python."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 999.5:
+        return f"{seconds:,.0f} s"
+    units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
+    unit, scale = next((pair for pair in units if seconds >= 0.9995 * pair[1]), ("ns", 1e-9))
+    return f"{seconds / scale:.3g} {unit}"

@@ -1,0 +1,101 @@
+"""Choose what a picture of the graph shows: every task, or groups of them if they are too many."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from tensormap._graph.paths import transitive_reduction
+from tensormap._graph.text import count
+from tensormap._report.palette import OTHER, colours
+
+if TYPE_CHECKING:
+    from tensormap._graph.analysis import Analysis
+
+_MAX_COLUMNS, _MAX_ROWS, _MAX_EDGES = 48, 40, 2500  # of a picture with every task in it
+_STAGES = 10  # the columns of a picture of groups
+
+
+class Node(NamedTuple):
+    column: int
+    name: str
+    size: int  # how many tasks it stands for
+    task: int  # the one that a click selects
+    colour: str
+    critical: bool
+
+
+class Link(NamedTuple):
+    source: int  # positions in the list of nodes
+    target: int
+    edge: tuple[int, int]  # the edge that a click selects
+    critical: bool
+
+
+class Overview(NamedTuple):
+    nodes: list[Node]
+    links: list[Link]
+    grouped: bool
+    caption: str
+
+
+def overview(analysis: Analysis) -> Overview:
+    sizes = Counter(analysis.depths)
+    if len(sizes) <= _MAX_COLUMNS and max(sizes.values(), default=0) <= _MAX_ROWS:
+        picture = _every_task(analysis)
+        if len(picture.links) <= _MAX_EDGES:
+            return picture
+    return _groups(analysis, steps=len(sizes))
+
+
+def _every_task(analysis: Analysis) -> Overview:
+    colour, path = colours(analysis), analysis.critical_path
+    on_path, path_edges = set(path), set(pairwise(path))
+    nodes = [
+        Node(analysis.depths[index], task.name, 1, index, colour[task.name], index in on_path)
+        for index, task in enumerate(analysis.tasks)
+    ]
+    links = [
+        Link(a, b, (a, b), (a, b) in path_edges)
+        for b, others in enumerate(analysis.reduced)
+        for a in others
+    ]
+    caption = "Edges that a longer path implies are left out." if nodes else "No tasks."
+    return Overview(nodes, links, False, caption)
+
+
+def _groups(analysis: Analysis, steps: int) -> Overview:
+    """A node for the tasks of one name in one stage, which is a range of depths."""
+    colour, path, stages = colours(analysis), analysis.critical_path, min(steps, _STAGES)
+    members: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+    for index, (task, depth) in enumerate(zip(analysis.tasks, analysis.depths, strict=True)):
+        members[depth * stages // steps, colour[task.name]].append(index)
+    on_path = set(path)
+    nodes: list[Node] = []
+    group = [0] * len(analysis.tasks)
+    for (stage, fill), tasks in sorted(members.items()):
+        for index in tasks:
+            group[index] = len(nodes)
+        chosen = max(tasks, key=lambda index: (index in on_path, analysis.costs[index]))
+        name = "others" if fill == OTHER else analysis.tasks[chosen].name
+        nodes.append(Node(stage, name, len(tasks), chosen, fill, chosen in on_path))
+    examples = {
+        (group[a], group[b]): (a, b) for b, others in enumerate(analysis.before) for a in others
+    }
+    critical = {(group[a], group[b]): (a, b) for a, b in pairwise(path)}
+    examples |= critical
+    before: list[list[int]] = [[] for _ in nodes]
+    for source, target in sorted(examples):
+        if nodes[source].column < nodes[target].column:
+            before[target].append(source)
+    links = [
+        Link(source, target, examples[source, target], (source, target) in critical)
+        for target, sources in enumerate(transitive_reduction(before))
+        for source in sources
+    ]
+    caption = (
+        f"{count(len(group), 'task')} in {count(steps, 'step')}, "
+        f"grouped by name into {count(stages, 'stage')}."
+    )
+    return Overview(nodes, links, True, caption)

@@ -1,0 +1,63 @@
+"""Account for every second of every worker, from the first submission to the last task's end."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tensormap._graph.analysis import ran
+
+if TYPE_CHECKING:
+    from tensormap._graph.analysis import Analysis
+
+
+class Usage(NamedTuple):
+    workers: int
+    wall: float
+    active: float  # seconds in which some task was running
+    python_cpu: float  # CPU seconds of the tasks that can hold the GIL
+    # Shares of workers * wall, which add up to 1:
+    working: float  # in a task, on a CPU
+    stalled: float  # in a task, off the CPU
+    starting: float  # idle, though a task was ready
+    unsubmitted: float  # idle, though a task could have run had it been submitted
+    blocked: float  # idle, with every task that was left waiting for another
+
+
+def measure_usage(analysis: Analysis) -> Usage:
+    """The usage of a run in which some task ran."""
+    ends = [task.end if ran(task) else 0.0 for task in analysis.tasks]
+    times = [
+        (max(map(ends.__getitem__, others), default=0.0), task.submitted, task.start, task.end)
+        for task, others in zip(analysis.tasks, analysis.before, strict=True)
+        if ran(task)
+    ]
+    free, submitted, start, end = np.array(times).T
+    submitted = np.minimum(submitted, start)
+    free = np.clip(free, submitted.min(), start)
+    ready = np.maximum(free, submitted)
+    instants = np.unique([free, ready, start, end])
+
+    def between(opened: np.ndarray, closed: np.ndarray) -> np.ndarray:
+        """How many tasks are in that state, from each instant to the next."""
+        counts = [np.searchsorted(np.sort(t), instants[:-1], "right") for t in (opened, closed)]
+        return np.asarray(counts[0] - counts[1])
+
+    tasks = [task for task in analysis.tasks if ran(task)]
+    workers = max(analysis.recording.workers, 1 + max(task.worker for task in tasks))
+    seconds, running = np.diff(instants), between(start, end)
+    idle = np.maximum(workers - running, 0)
+    starting = np.minimum(idle, between(ready, start))
+    unsubmitted = np.minimum(idle - starting, between(free, ready))
+    cpu = np.minimum(end - start, [np.inf if task.cpu is None else task.cpu for task in tasks])
+    wall = max(float(seconds.sum()), 1e-9)
+    parts = [cpu.sum(), (end - start - cpu).sum()]
+    parts += [(n * seconds).sum() for n in (starting, unsubmitted, idle - starting - unsubmitted)]
+    return Usage(
+        workers,
+        wall,
+        float(seconds[running > 0].sum()),
+        float(cpu[[not task.native for task in tasks]].sum()),
+        *(float(part) / (workers * wall) for part in parts),
+    )
