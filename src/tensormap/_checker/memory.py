@@ -1,0 +1,135 @@
+"""The bytes behind any kind of view, so that they can be copied and compared whatever the dtype."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensormap._layout.dtypes import dtype_of
+from tensormap._layout.storage import FILE, HOST
+from tensormap._native.layout import parts_of
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A view as a plain array, which keeps the view alive."""
+
+    array: NDArray[Any]
+    # Where its first element lies, by address space. A mapped file has a second place, in the file.
+    places: dict[object, int]
+
+    def bytes(self) -> NDArray[np.uint8]:
+        """The same memory, with the `long_axes` and then an axis for an item's bytes."""
+        return self._laid_over(self.places[None], self.array)
+
+    def long_axes(self) -> list[int]:
+        """The axes along which the address changes."""
+        array = self.array
+        return [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
+
+    def index_of_first(self, chosen: NDArray[np.bool_]) -> list[int]:
+        """The array's index of the first element chosen by a mask that has the `long_axes`."""
+        first = np.unravel_index(np.argmax(chosen), chosen.shape)
+        found = dict(zip(self.long_axes(), first, strict=True))
+        return [int(found.get(axis, 0)) for axis in range(self.array.ndim)]
+
+    def shared_with(self, others: Iterable[Memory]) -> NDArray[np.bool_]:
+        """Which of `bytes()` belong to one of `others` too."""
+        shared = np.zeros(self.bytes().shape, bool)
+        others = list(others)
+        for space in self.places:
+            low, high = self._bounds(space)
+            near = [other for other in others if other._meets(space, low, high)]
+            if not near:
+                continue
+            # Paint the others on a blank copy of the address range, and read it through this view.
+            lows, highs = zip((low, high), *(other._bounds(space) for other in near), strict=True)
+            canvas = np.zeros(max(highs) - min(lows), np.uint8)
+            shift = canvas.ctypes.data - min(lows)
+            for other in near:
+                other._laid_over(other.places[space] + shift, canvas)[...] = 1
+            shared |= self._laid_over(self.places[space] + shift, canvas).view(bool)
+        return shared
+
+    def part(self, array: NDArray[Any]) -> Memory:
+        """A view of this memory's array."""
+        shift = array.ctypes.data - self.places[None]
+        return Memory(array, {space: start + shift for space, start in self.places.items()})
+
+    def _bounds(self, space: object) -> tuple[int, int]:
+        low, high = np.lib.array_utils.byte_bounds(self.array)
+        shift = self.places[space] - self.places[None]
+        return low + shift, high + shift
+
+    def _meets(self, space: object, low: int, high: int) -> bool:
+        if space not in self.places:
+            return False
+        own_low, own_high = self._bounds(space)
+        return own_low < high and low < own_high
+
+    def _laid_over(self, address: int, owner: object) -> NDArray[np.uint8]:
+        array, axes = self.array, self.long_axes()
+        shape = (*(array.shape[axis] for axis in axes), array.itemsize)
+        strides = (*(array.strides[axis] for axis in axes), 1)
+        return _array_at(address, shape, strides, "|u1", owner)
+
+
+def memories(view: Any) -> list[Memory]:
+    """The pieces of host memory behind a view: none if it is empty, two if it is masked."""
+    found: list[Memory] = []
+    for storage, offset, itemsize, shape, strides in parts_of(view):
+        if 0 in shape or not itemsize:
+            continue
+        if storage[0] == FILE:
+            found[-1].places[storage] = offset
+        elif storage[0] == HOST and isinstance(view, np.ndarray) and not found:
+            found.append(Memory(np.asarray(view), {None: offset}))
+        elif storage[0] == HOST:
+            dtype = dtype_of(view, itemsize)
+            if str(getattr(view, "dtype", "")).endswith("bfloat16"):
+                dtype = np.dtype(np.float16)  # the same poison suits both
+            found.append(Memory(_array_at(offset, shape, strides, dtype.str, view), {None: offset}))
+    return found
+
+
+def whole_array(view: Any) -> Any:
+    """The array or tensor that a view was cut from, or else the view."""
+    if _is_tensor(view):
+        return view if view._base is None else view._base
+    whole = view
+    while (view := getattr(view, "base", None)) is not None:
+        if isinstance(view, np.ndarray):
+            whole = view
+    return whole
+
+
+def owns_memory(array: object) -> bool:
+    """Whether its memory lasts as long as it does. A mapping can be closed under an array."""
+    return _is_tensor(array) or (isinstance(array, np.ndarray) and array.flags.owndata)
+
+
+def _is_tensor(view: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(view, torch.Tensor)
+
+
+def _array_at(
+    address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, owner: object
+) -> NDArray[Any]:
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "shape": shape,
+        "strides": strides,
+        "typestr": dtype,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
