@@ -1,0 +1,88 @@
+#include "bindings/runtime/allocations.h"
+
+namespace tensormap::bindings {
+namespace {
+
+bool refers_to(const nb::object& weak, PyObject* object) {
+  if (!weak.is_valid()) return false;
+#if PY_VERSION_HEX >= 0x030D0000
+  PyObject* target = nullptr;
+  PyWeakref_GetRef(weak.ptr(), &target);
+  return nb::steal(target).ptr() == object;
+#else
+  return PyWeakref_GET_OBJECT(weak.ptr()) == object;
+#endif
+}
+
+}  // namespace
+
+PyArrayObject* owner_of(PyObject* view) {
+  while (view && PyArray_Check(view)) {
+    auto* array = reinterpret_cast<PyArrayObject*>(view);
+    if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) return array;
+    view = PyArray_BASE(array);
+  }
+  return nullptr;
+}
+
+// The words: address; the type's number, or -1 - item size; axes; shape; strides.
+void append_layout(PyArrayObject* array, std::vector<int64_t>& words) {
+  const int axes = PyArray_NDIM(array), type = PyArray_TYPE(array);
+  words.push_back(reinterpret_cast<intptr_t>(PyArray_DATA(array)));
+  words.push_back(PyTypeNum_ISNUMBER(type) ? type : -PyArray_ITEMSIZE(array) - 1);
+  words.push_back(axes);
+  for (int i = 0; i < axes; ++i) words.push_back(PyArray_DIM(array, i));
+  for (int i = 0; i < axes; ++i) words.push_back(PyArray_STRIDE(array, i));
+}
+
+nb::object phantom_array(const int64_t* words) {
+  const int axes = static_cast<int>(words[2]);
+  const std::vector<npy_intp> sizes(words + 3, words + 3 + 2 * axes);
+  const bool is_number = words[1] >= 0;
+  PyObject* array =
+      PyArray_New(&PyArray_Type, axes, sizes.data(), is_number ? static_cast<int>(words[1]) : NPY_VOID,
+                  sizes.data() + axes, reinterpret_cast<void*>(words[0]),
+                  is_number ? 0 : static_cast<int>(-words[1] - 1), 0, nullptr);
+  if (!array) throw nb::python_error();
+  return nb::steal(array);
+}
+
+int64_t Allocations::number(PyObject* view) {
+  PyArrayObject* array = owner_of(view);
+  if (!array) return 0;
+  auto* owner = reinterpret_cast<PyObject*>(array);
+  nb::object weak;
+  for (;; weak = nb::weakref(owner)) {  // outside the lock: it may start a garbage collection
+    nb::ft_lock_guard guard(mutex_);
+    Known& known = known_[owner];
+    if (refers_to(known.weak, owner)) return known.number;
+    if (!weak.is_valid()) continue;
+    append_layout(array, layouts_);
+    known = {std::move(weak), ++count_};
+    return count_;
+  }
+}
+
+nb::dict Allocations::owners() {
+  mutex_.lock();
+  const std::vector<int64_t> layouts = layouts_;
+  mutex_.unlock();
+  nb::dict owners;
+  for (size_t at = 0; at < layouts.size(); at += layout_length(&layouts[at])) {
+    owners[nb::int_(owners.size() + 1)] = phantom_array(&layouts[at]);
+  }
+  return owners;
+}
+
+void bind_allocations(nb::module_ module) {
+  nb::class_<Allocations>(module, "Allocations")
+      .def(nb::init<>())
+      .def("number", [](Allocations& self, nb::handle view) { return self.number(view.ptr()); })
+      .def("owners", &Allocations::owners);
+  module.def("owner_of", [](nb::handle view) {
+    auto* owner = reinterpret_cast<PyObject*>(owner_of(view.ptr()));
+    return owner ? nb::borrow(owner) : nb::none();
+  });
+}
+
+}  // namespace tensormap::bindings

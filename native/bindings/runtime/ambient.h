@@ -1,0 +1,25 @@
+// What a task inherits from the thread that submits it: context variables (NumPy's error state is
+// one) and torch's modes, which are per thread.
+#pragma once
+
+#include <cstdint>
+
+#include "bindings/python.h"
+
+namespace tensormap::bindings {
+
+// Grows with each import: a cheap sign that a library may have been loaded.
+Py_ssize_t module_count();
+
+enum TorchModes : uint8_t { kTorchLoaded = 1, kGradEnabled = 2, kInferenceMode = 4 };
+
+// The calling thread's modes, or 0 while torch is not imported.
+uint8_t torch_modes();
+
+// Calls `fn` in `context`, with no `with Runtime()` block open, so that @tm.task functions run
+// inline there. Null with an exception set if it raises.
+PyObject* call_in_context(PyObject* context, PyObject* fn, PyObject* args, PyObject* kwnames);
+
+void bind_ambient(nb::module_ module);
+
+}  // namespace tensormap::bindings

@@ -1,0 +1,193 @@
+// On x86-64 (System V) and AArch64, integers and pointers fill one bank of registers in order and
+// then the stack, floating-point values fill another, and the caller cleans up. So one prototype,
+// 16 words and 8 doubles, can call every function that takes no more of either. A float lies in
+// the low half of its register.
+#include "bindings/runtime/foreign.h"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "bindings/runtime/host.h"
+
+namespace tensormap::bindings {
+namespace {
+
+#if defined(__x86_64__) || (defined(__aarch64__) && !defined(__APPLE__))
+constexpr size_t kWords = 16;
+#else
+constexpr size_t kWords = 8;  // Apple packs narrow arguments on the stack
+#endif
+constexpr size_t kDoubles = 8;
+
+// A C type. `kind` is NumPy's letter (b, i, u, f), or p for a pointer, or v for void.
+struct CType {
+  char kind;
+  int size;
+  nb::object target;  // the dtype that a pointer points to, or None for any
+};
+
+struct ForeignFunction {
+  std::string name;
+  uintptr_t address;
+  CType result;
+  std::vector<CType> parameters;
+  nb::object as_array;  // gives the NumPy array over any other view's memory
+};
+
+PyTypeObject* foreign_type = nullptr;
+
+class ForeignCall final : public NativeCall {
+ public:
+  ForeignCall(nb::handle owner, nb::handle args)
+      : function_(nb::cast<const ForeignFunction&>(owner)), held_{nb::borrow(owner)} {
+    const size_t count = nb::len(args);
+    if (count != function_.parameters.size()) {
+      nb::raise_type_error("%s takes %zu arguments, but got %zu", function_.name.c_str(),
+                           function_.parameters.size(), count);
+    }
+    size_t words = 0, doubles = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const CType& type = function_.parameters[i];
+      const nb::object value = args[i];
+      if (type.kind == 'f') {
+        doubles_[doubles++] = floating(type, value, i);
+      } else {
+        words_[words++] = type.kind == 'p' ? pointer(type, value, i) : integer(type, value, i);
+      }
+    }
+  }
+
+  void run() override {
+    returned_ = function_.result.kind == 'f' ? std::bit_cast<uint64_t>(call<double>())
+                                             : call<uint64_t>();
+  }
+
+  nb::object result() const override {
+    const CType& type = function_.result;
+    if (type.kind == 'v') return nb::none();
+    const int unused = 64 - 8 * type.size;
+    const uint64_t bits = returned_ << unused >> unused;
+    if (type.kind == 'b') return nb::bool_(bits != 0);
+    if (type.kind == 'i') return nb::int_(static_cast<int64_t>(bits << unused) >> unused);
+    if (type.kind != 'f') return nb::int_(bits);
+    if (type.size == 8) return nb::float_(std::bit_cast<double>(bits));
+    return nb::float_(double{std::bit_cast<float>(static_cast<uint32_t>(bits))});
+  }
+
+ private:
+  template <class Result>
+  Result call() const {
+    const auto invoke = [&](auto... values) {
+      return reinterpret_cast<Result (*)(decltype(values)...)>(function_.address)(values...);
+    };
+    return std::apply(invoke, std::tuple_cat(words_, doubles_));
+  }
+
+  [[noreturn]] void refuse(PyObject* error, size_t index, const std::string& cause) const {
+    PyErr_Format(error, "%s: argument %zu %s", function_.name.c_str(), index + 1, cause.c_str());
+    throw nb::python_error();
+  }
+
+  static std::string not_a(const char* wanted, nb::handle value) {
+    return std::string("must be ") + wanted + ", not " + Py_TYPE(value.ptr())->tp_name;
+  }
+
+  // Numbers are read now, so an array, which a pending task may yet write, does not pass for one.
+  static bool is_number(nb::handle value) {
+    return PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()) ||
+           PyArray_IsScalar(value.ptr(), Number) || PyArray_IsScalar(value.ptr(), Bool);
+  }
+
+  double floating(const CType& type, nb::handle value, size_t index) const {
+    if (!is_number(value)) refuse(PyExc_TypeError, index, not_a("a number", value));
+    const auto number = static_cast<double>(nb::float_(value));
+    if (type.size == 8) return number;
+    return std::bit_cast<double>(uint64_t{std::bit_cast<uint32_t>(static_cast<float>(number))});
+  }
+
+  uint64_t integer(const CType& type, nb::handle value, size_t index) const {
+    if (type.kind == 'b' && is_number(value)) return nb::bool_(value).ptr() == Py_True;
+    if (!is_number(value) || !PyIndex_Check(value.ptr())) {
+      refuse(PyExc_TypeError, index, not_a("an integer", value));
+    }
+    const nb::int_ number(value);
+    const int unused = 64 - 8 * type.size;
+    if (int64_t exact; type.kind == 'i' && nb::try_cast(number, exact)) {
+      if (exact << unused >> unused == exact) return static_cast<uint64_t>(exact);
+    }
+    if (uint64_t exact; type.kind != 'i' && nb::try_cast(number, exact)) {
+      if (exact << unused >> unused == exact) return exact;
+    }
+    refuse(PyExc_OverflowError, index,
+           std::string("is ") + nb::str(nb::handle(number)).c_str() + ", which does not fit " +
+               (type.kind == 'i' ? "int" : "uint") + std::to_string(8 * type.size));
+  }
+
+  uint64_t pointer(const CType& type, nb::handle value, size_t index) {
+    if (value.is_none()) return 0;
+    if (PyLong_CheckExact(value.ptr()) && type.target.is_none()) return integer(type, value, index);
+    held_.push_back(PyArray_Check(value.ptr()) ? nb::borrow(value) : function_.as_array(value));
+    if (!PyArray_Check(held_.back().ptr())) refuse(PyExc_TypeError, index, not_a("an array", value));
+    auto* array = reinterpret_cast<PyArrayObject*>(held_.back().ptr());
+    auto* wanted = reinterpret_cast<PyArray_Descr*>(type.target.ptr());
+    if (!type.target.is_none() && !PyArray_EquivTypes(PyArray_DESCR(array), wanted)) {
+      refuse(PyExc_TypeError, index,
+             std::string("has dtype ") + nb::str(held_.back().attr("dtype")).c_str() +
+                 ", but the function takes a pointer to " + nb::str(type.target).c_str());
+    }
+    return reinterpret_cast<uintptr_t>(PyArray_DATA(array));
+  }
+
+  const ForeignFunction& function_;
+  std::vector<nb::object> held_;
+  std::array<uint64_t, kWords> words_{};
+  std::array<double, kDoubles> doubles_{};
+  uint64_t returned_ = 0;
+};
+
+CType read_type(nb::handle triple) {
+  return {nb::cast<std::string>(triple[0]).at(0), nb::cast<int>(triple[1]), triple[2]};
+}
+
+void construct(ForeignFunction* self, std::string name, uintptr_t address, nb::tuple result,
+               nb::list parameters, nb::object as_array) {
+  std::vector<CType> types;
+  for (const nb::handle parameter : parameters) types.push_back(read_type(parameter));
+  const size_t doubles = std::ranges::count(types, 'f', &CType::kind);
+  if (doubles > kDoubles || types.size() - doubles > kWords) {
+    nb::raise_type_error(
+        "native: %s takes %zu floating-point and %zu other arguments; the limits are %zu and %zu",
+        name.c_str(), doubles, types.size() - doubles, kDoubles, kWords);
+  }
+  new (self) ForeignFunction{std::move(name), address, read_type(result), std::move(types),
+                             std::move(as_array)};
+}
+
+}  // namespace
+
+bool is_foreign(PyObject* object) { return PyObject_TypeCheck(object, foreign_type); }
+
+std::unique_ptr<NativeCall> prepare_foreign(nb::handle function, nb::handle args,
+                                            nb::handle kwnames) {
+  if (kwnames.is_valid()) throw nb::type_error("a native function takes no keyword arguments");
+  return std::make_unique<ForeignCall>(function, args);
+}
+
+void bind_foreign(nb::module_ module) {
+  nb::class_<ForeignFunction> type(module, "ForeignFunction");
+  type.def("__init__", construct);
+  type.def("_call", [](nb::handle self, nb::tuple args) {
+    ForeignCall call(self, args);
+    without_gil([&] { call.run(); });
+    return call.result();
+  });
+  foreign_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+}
+
+}  // namespace tensormap::bindings

@@ -1,0 +1,151 @@
+#include "bindings/runtime/recorder.h"
+
+#include <time.h>
+
+#include <algorithm>
+#include <mutex>
+
+namespace tensormap::bindings {
+namespace {
+
+Duration thread_cpu_time() {
+  timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+int64_t word(const nb::object& object) { return reinterpret_cast<intptr_t>(object.ptr()); }
+
+constexpr size_t kHeaderWords = 5;  // only tell calls apart; each array's words follow them
+
+}  // namespace
+
+void Record::begin(int worker_index, bool measure_cpu) {
+  worker = static_cast<int16_t>(worker_index);
+  started = Clock::now();
+  if (measure_cpu) cpu = thread_cpu_time();  // a system call: too dear for short tasks
+}
+
+void Record::end(State final_state) {
+  if (cpu >= Duration::zero()) cpu = thread_cpu_time() - cpu;
+  if (worker >= 0) ended = Clock::now();
+  state.store(final_state, std::memory_order_release);
+}
+
+bool Recorder::can_describe(const Call& call) {
+  // Words cannot say that an array is a file's.
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(call.args.ptr()); ++i) {
+    PyObject* value = PyTuple_GET_ITEM(call.args.ptr(), i);
+    if (call.modes.mode(i) != Mode::none && !owner_of(value)) return false;
+  }
+  return true;
+}
+
+uint32_t Recorder::describe(const Task& task, nb::handle general) {
+  const Call& call = task.held.call;
+  Description description{nb::borrow(general), nb::none(), call.kwnames, task.held.site, 0, 0};
+  if (general.is_none() && PyFunction_Check(call.fn.ptr())) {  // its closure may hold arrays
+    const auto* function = reinterpret_cast<PyFunctionObject*>(call.fn.ptr());
+    description.callee = nb::borrow(function->func_code);
+    description.name = nb::borrow(function->func_name);
+  } else if (general.is_none()) {
+    description.callee = call.fn;
+  }
+  static thread_local std::vector<int64_t> spare;
+  std::vector<int64_t> words = std::move(spare);
+  words.assign({word(description.callee), word(description.name), word(description.kwnames),
+                word(description.site.code), description.site.instruction});
+  const Py_ssize_t count = general.is_none() ? PyTuple_GET_SIZE(call.args.ptr()) : 0;
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    if (call.modes.mode(i) == Mode::none) continue;
+    PyObject* array = PyTuple_GET_ITEM(call.args.ptr(), i);
+    words.push_back(count << 16 | i << 8 | call.modes.marked(i) << 2 |
+                    static_cast<int>(call.modes.mode(i)));
+    words.push_back(allocations_.number(array));
+    append_layout(reinterpret_cast<PyArrayObject*>(array), words);
+  }
+  const uint32_t index = intern(std::move(description), words);
+  spare = std::move(words);
+  return index;
+}
+
+uint32_t Recorder::intern(Description description, const std::vector<int64_t>& words) {
+  uint64_t hash = 0;
+  for (const int64_t value : words) hash = (hash << 7 | hash >> 57) + static_cast<uint64_t>(value);
+  std::lock_guard guard(lock_);
+  uint32_t& recent = recent_[(hash * 0x9E3779B97F4A7C15 >> 40) % recent_.size()];
+  if (recent) {
+    const Description& old = descriptions_[recent - 1];
+    if (std::ranges::equal(std::span(&words_[old.start], old.length), words)) return recent - 1;
+  }
+  description.start = words_.size();
+  description.length = words.size();
+  words_.insert(words_.end(), words.begin(), words.end());
+  descriptions_.push_back(std::move(description));
+  recent = static_cast<uint32_t>(descriptions_.size());
+  return recent - 1;
+}
+
+Record* Recorder::add(uint32_t call, Instant now) {
+  if (full()) return nullptr;
+  std::lock_guard guard(lock_);
+  Record& record = records_.emplace_back();
+  record.call = call;
+  record.submitted = now;
+  if (records_.size() == limit_) full_ = true;
+  return &record;
+}
+
+// (callee, name, (file, line), [(position or keyword, mode, marked, allocation, phantom)])
+nb::object Recorder::unpack(const Description& description, const int64_t* words) const {
+  const size_t keywords = description.kwnames.is_valid() ? nb::len(description.kwnames) : 0;
+  nb::list arrays;
+  for (size_t at = kHeaderWords; at < description.length; at += 2 + layout_length(words + at + 2)) {
+    const size_t position = words[at] >> 8 & 0xFF, positional = (words[at] >> 16) - keywords;
+    const nb::object key = position < positional
+                               ? nb::object(nb::int_(position))
+                               : nb::object(description.kwnames[position - positional]);
+    arrays.append(nb::make_tuple(key, name_of(static_cast<Mode>(words[at] & 3)),
+                                 (words[at] & 4) != 0, words[at + 1], phantom_array(words + at + 2)));
+  }
+  return nb::make_tuple(description.callee, description.name, description.site.location(), arrays);
+}
+
+nb::tuple Recorder::snapshot() {
+  // Entries never move and, but for a record's run, never change.
+  std::vector<const Record*> records;
+  std::vector<const Description*> descriptions;
+  std::unique_lock guard(lock_);
+  for (const Record& record : records_) records.push_back(&record);
+  for (const Description& description : descriptions_) descriptions.push_back(&description);
+  const std::vector<int64_t> words = words_;
+  guard.unlock();
+
+  nb::list calls, runs;
+  for (const Description* description : descriptions) {
+    calls.append(unpack(*description, &words[description->start]));
+  }
+  for (const Record* record : records) {
+    const State state = record->state.load(std::memory_order_acquire);
+    const bool ran = state != State::pending && record->worker >= 0;
+    const bool has_cpu = ran && record->cpu >= Duration::zero();
+    runs.append(nb::make_tuple(record->call, name_of(state), ran ? record->worker : -1,
+                               seconds(record->submitted - origin_),
+                               ran ? seconds(record->started - origin_) : 0.0,
+                               ran ? seconds(record->ended - origin_) : 0.0,
+                               has_cpu ? nb::object(nb::float_(seconds(record->cpu))) : nb::none()));
+  }
+  return nb::make_tuple(calls, runs);
+}
+
+void bind_recorder(nb::module_ module) {
+  nb::class_<Recorder>(module, "Recorder")
+      .def(nb::init<size_t>())
+      .def_prop_ro("full", &Recorder::full)
+      .def_prop_ro("allocations", &Recorder::allocations)
+      .def("snapshot", &Recorder::snapshot);
+}
+
+}  // namespace tensormap::bindings

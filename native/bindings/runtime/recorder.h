@@ -1,0 +1,71 @@
+// The log behind Runtime(record=True): raw facts, cheap to write. Python makes sense of them later.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "bindings/runtime/allocations.h"
+#include "bindings/runtime/task.h"
+#include "scheduler/clock.h"
+#include "scheduler/spin_lock.h"
+
+namespace tensormap::bindings {
+
+// The worker writes the run's facts and then `state`; nobody reads them while that is pending.
+struct Record {
+  void begin(int worker_index, bool measure_cpu);
+  void end(State final_state);
+
+  uint32_t call = 0;  // index of its description
+  std::atomic<State> state{State::pending};
+  int16_t worker = -1;
+  Instant submitted, started, ended;
+  Duration cpu{-1};
+};
+
+// Loops repeat their calls, so a call's description is stored once: its function, line, and the
+// layout and mode of each argument, as words. Record i is that of task i.
+class Recorder {
+ public:
+  explicit Recorder(size_t limit) : limit_(limit) {}
+
+  // False if a plain call needs the general path to be described.
+  static bool can_describe(const Call& call);
+
+  // With the GIL and no lock. `general` is Python's description, or None for a plain call.
+  uint32_t describe(const Task& task, nb::handle general);
+
+  // Under the scheduler's submit lock. Null past the limit.
+  Record* add(uint32_t call, Instant now);
+
+  bool full() const { return full_.load(std::memory_order_relaxed); }
+  Allocations& allocations() { return allocations_; }
+
+  // (descriptions, records), in the form that recording.py reads.
+  nb::tuple snapshot();
+
+ private:
+  struct Description {
+    nb::object callee;  // a code object, a function without one, or Python's description
+    nb::object name, kwnames;
+    CallSite site;
+    size_t start, length;  // in `words_`
+  };
+
+  uint32_t intern(Description description, const std::vector<int64_t>& words);
+  nb::object unpack(const Description& description, const int64_t* words) const;
+
+  const size_t limit_;
+  const Instant origin_ = Clock::now();
+  Allocations allocations_;
+  std::atomic<bool> full_{false};
+  SpinLock lock_;  // guards the rest; no Python object is made or freed under it
+  std::deque<Record> records_;
+  std::deque<Description> descriptions_;
+  std::vector<int64_t> words_;
+  std::vector<uint32_t> recent_ = std::vector<uint32_t>(1 << 14);  // by hash: an index plus 1
+};
+
+void bind_recorder(nb::module_ module);
+
+}  // namespace tensormap::bindings

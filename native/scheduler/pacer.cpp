@@ -1,0 +1,61 @@
+#include "scheduler/pacer.h"
+
+#include <algorithm>
+
+namespace tensormap {
+namespace {
+
+constexpr Duration kEpoch = std::chrono::microseconds(1500);
+constexpr uint64_t kFewestTasksInEpoch = 4;
+constexpr int kMostEpochsBetweenTrials = 64;
+
+}  // namespace
+
+void Pacer::count(uint32_t tasks, Instant now) {
+  if (now > counted_until_) {  // callers read the clock before they get their turn
+    busy_ += now - counted_until_;
+    counted_until_ = now;
+  }
+  tasks_ += tasks;
+  if (busy_ < kEpoch || tasks_ < kFewestTasksInEpoch) return;
+  end_epoch(busy_ / tasks_);
+  busy_ = {};
+  tasks_ = 0;
+}
+
+void Pacer::stalled(Instant now) {
+  if (wide()) return;
+  if (on_trial_) {
+    end_trial(false);
+  } else {
+    set_wide(true);
+    epochs_between_trials_ = epochs_to_trial_ = 1;
+  }
+  counted_until_ = now;
+  busy_ = {};
+  tasks_ = 0;
+}
+
+void Pacer::end_epoch(Duration cost) {
+  if (on_trial_) {
+    // Sharing has to win by a tenth: a tie only keeps cores from other work.
+    end_trial(wide() ? cost * 10 < cost_to_beat_ * 9 : cost * 9 <= cost_to_beat_ * 10);
+  } else if (cost >= ceiling_) {
+    set_wide(true);
+  } else if (cost * (wide() ? workers_ : 1) < floor_) {
+    set_wide(false);
+  } else if (--epochs_to_trial_ <= 0) {
+    on_trial_ = true;
+    cost_to_beat_ = cost;
+    set_wide(!wide());
+  }
+}
+
+void Pacer::end_trial(bool won) {
+  on_trial_ = false;
+  if (!won) set_wide(!wide());
+  epochs_between_trials_ = won ? 4 : std::min(epochs_between_trials_ * 8, kMostEpochsBetweenTrials);
+  epochs_to_trial_ = epochs_between_trials_;
+}
+
+}  // namespace tensormap

@@ -1,0 +1,51 @@
+// Decides whether a lane's tasks are worth sharing among workers.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "scheduler/clock.h"
+
+namespace tensormap {
+
+// A second worker can make short tasks slower: native ones fight over cache lines, Python ones over
+// the GIL. Where that ends depends on the tasks, so the pacer measures. It divides the lane's busy
+// time into epochs, and an epoch's cost is its wall time per task. Now and then it tries the other
+// mode for one epoch and keeps the cheaper; a lost trial makes the next one come later.
+//
+// Only speed depends on it. Its owner serialises all calls but `wide`.
+class Pacer {
+ public:
+  // Tasks shorter than `floor` are never shared and those longer than `ceiling` always are.
+  Pacer(Duration floor, Duration ceiling, int workers)
+      : floor_(floor), ceiling_(ceiling), workers_(workers) {}
+
+  // True if any number of workers may serve the lane, false if one should.
+  bool wide() const { return wide_.load(std::memory_order_relaxed); }
+
+  // The lane goes from no running worker to one.
+  void resume(Instant now) { counted_until_ = now; }
+
+  // `tasks` more have finished, and the lane has been busy since the last call.
+  void count(uint32_t tasks, Instant now);
+
+  // The one worker is stuck in a task while others are ready. They may be what it waits for.
+  void stalled(Instant now);
+
+ private:
+  void end_epoch(Duration cost);
+  void end_trial(bool won);
+  void set_wide(bool value) { wide_.store(value, std::memory_order_relaxed); }
+
+  const Duration floor_, ceiling_;
+  const int workers_;
+  std::atomic<bool> wide_{true};
+  Instant counted_until_;
+  Duration busy_{};
+  uint64_t tasks_ = 0;
+  bool on_trial_ = false;
+  Duration cost_to_beat_{};
+  int epochs_between_trials_ = 1, epochs_to_trial_ = 1;
+};
+
+}  // namespace tensormap
