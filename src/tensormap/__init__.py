@@ -8,8 +8,7 @@ from tensormap._native import __version__ as __version__
 _HOMES = {
     "_layout": ["LogicalTensor", "Region", "explain", "overlaps"],
     "_map": ["MapFullError", "TensorMap"],
-    "_kernels": ["div_grad"],
-    "_runtime": ["Future", "In", "InOut", "Out", "Runtime", "TaskSkipped", "capture", "native", "task"],
+    "_runtime": ["Future", "In", "InOut", "Out", "Runtime", "TaskSkipped", "capture", "div_grad", "native", "task"],
     "_graph": ["Graph"],
     "_checker": ["CheckError"],
 }

@@ -105,6 +105,7 @@ void Engine::enqueue(Task& task, std::span<const Access> accesses, std::span<con
   janitor().sweep();
   if (task.held.call.native) janitor().start();
   const bool recording = recorder_ && !recorder_->full();
+  if (recorder_ && !recording && !said_full_.exchange(true)) self_.attr("_on_recording_full")();
   const uint32_t described = recording ? recorder_->describe(task, description) : 0;
   Instant now = Clock::now();
   if (takes_turns_ && tasks.should_give_way(now)) {
@@ -136,6 +137,7 @@ void Engine::wait_for_room() {
 void Engine::link(Task& task) {
   Py_INCREF(task.object());
   task.engine = this;
+  task.engine_serial = serial;
   task.linked = true;
   task.held.runtime = nb::borrow(self_);
   std::lock_guard guard(live_lock_);

@@ -43,6 +43,7 @@ class Engine {
   Janitor& janitor() { return threads_->janitor; }
   void wake_pools();
 
+  const uint64_t serial = ++last_serial_;  // unlike an address, never used again
   std::atomic<bool> closed{false};
   std::atomic<bool> gated{false};         // every task goes by _on_ready and _on_finished
   std::atomic<bool> pools_limited{false};  // if not, the next submit calls _on_busy
@@ -68,10 +69,12 @@ class Engine {
   void conclude(Task& task, State state, nb::object outcome);
   void begin_record(Task& task, Lane lane);
 
+  static inline std::atomic<uint64_t> last_serial_{0};
   nb::handle self_;
   const Home home_;
   Recorder* recorder_ = nullptr;  // the subclass holds it
   bool checking_ = false, takes_turns_ = false, stopped_ = false;
+  std::atomic<bool> said_full_{false};
   std::atomic<Py_ssize_t> modules_seen_{0};
   std::unique_ptr<Threads> threads_;
 

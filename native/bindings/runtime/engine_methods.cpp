@@ -98,6 +98,8 @@ void bind_engine(nb::module_ module) {
       .def("_enqueue", enqueue, "task"_a, "views"_a, "after"_a, "description"_a.none())
       .def("_conflicts", conflicts)
       .def("_live_before", &Engine::live_before)
+      .def("_has_finished", [](Engine& engine, TaskId id) { return engine.scheduler().finished(id); })
+      .def("_sweep", [](Engine& engine) { engine.janitor().sweep_all(); })
       .def("_count_unfinished", count_unfinished)
       .def("_wait_for", wait_and_sweep<&Scheduler::wait_for>)
       .def("_wait_for_all_before", wait_and_sweep<&Scheduler::wait_for_all_before>)

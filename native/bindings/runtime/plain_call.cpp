@@ -15,8 +15,10 @@ PyObject* task_attribute = nullptr;  // on the functions that tensormap has wrap
 // True for a function that brings no array and no marks of its own.
 bool is_plain_function(PyObject* fn) {
   if (PyFunction_Check(fn)) {
-    PyObject* attributes = reinterpret_cast<PyFunctionObject*>(fn)->func_dict;
-    return !attributes || PyDict_Contains(attributes, task_attribute) == 0;
+    const auto* function = reinterpret_cast<PyFunctionObject*>(fn);
+    const int flags = reinterpret_cast<PyCodeObject*>(function->func_code)->co_flags;
+    if (flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) return false;
+    return !function->func_dict || PyDict_Contains(function->func_dict, task_attribute) == 0;
   }
   if (PyCFunction_Check(fn)) {
     PyObject* self = PyCFunction_GET_SELF(fn);

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <mutex>
+#include <span>
+
+#include "bindings/runtime/foreign.h"
 
 namespace tensormap::bindings {
 namespace {
@@ -98,7 +101,8 @@ Record* Recorder::add(uint32_t call, Instant now) {
   return &record;
 }
 
-// (callee, name, (file, line), [(position or keyword, mode, marked, allocation, phantom)])
+// (callee, name, (file, line), native, arrays), where each array is
+// (position or keyword, mode, marked, allocation, layout as bytes, phantom).
 nb::object Recorder::unpack(const Description& description, const int64_t* words) const {
   const size_t keywords = description.kwnames.is_valid() ? nb::len(description.kwnames) : 0;
   nb::list arrays;
@@ -108,9 +112,9 @@ nb::object Recorder::unpack(const Description& description, const int64_t* words
                                ? nb::object(nb::int_(position))
                                : nb::object(description.kwnames[position - positional]);
     arrays.append(nb::make_tuple(key, name_of(static_cast<Mode>(words[at] & 3)),
-                                 (words[at] & 4) != 0, words[at + 1], phantom_array(words + at + 2)));
+                                 (words[at] & 4) != 0, words[at + 1], nb::bytes(words + at + 2, sizeof *words * layout_length(words + at + 2)), phantom_array(words + at + 2)));
   }
-  return nb::make_tuple(description.callee, description.name, description.site.location(), arrays);
+  return nb::make_tuple(description.callee, description.name, description.site.location(), is_foreign(description.callee.ptr()), arrays);
 }
 
 nb::tuple Recorder::snapshot() {

@@ -25,6 +25,7 @@ class Replay {
       Task& task = *static_cast<Task*>(job.argument);
       task.rearm();
       task.engine = &engine;
+      task.engine_serial = engine.serial;
       task.id = id++;
     }
     position_ = 0;

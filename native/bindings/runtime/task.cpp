@@ -5,6 +5,7 @@
 
 #include "bindings/kernels/div_grad.h"
 #include "bindings/runtime/ambient.h"
+#include "bindings/runtime/engine.h"
 #include "bindings/runtime/foreign.h"
 #include "bindings/runtime/host.h"
 
@@ -16,8 +17,8 @@ PyTypeObject* future_type = nullptr;  // what is really made: the Python subclas
 PyObject* div_grad_function = nullptr;
 
 std::unique_ptr<NativeCall> prepare_native(const Call& call) {
-  if (call.fn.ptr() == div_grad_function) {
-    const nb::object& args = call.args;  // all six, by position
+  if (call.fn.ptr() == div_grad_function && nb::len(call.args) == 6) {
+    const nb::object& args = call.args;  // in the order that kernels.py gives them
     return prepare_div_grad(args[0], args[1], args[2], args[3], nb::bool_(args[4]).ptr() == Py_True,
                             args[5], true);
   }
@@ -130,6 +131,8 @@ void add_members(nb::handle type) {
   add_property(type, "_outcome", outcome_of);
   add_property(type, "_tracked", tracked_of);
   add_method<nb::handle>(type, "_add_callback", add_callback);
+  add_method<Engine&>(type, "_belongs_to",
+                      [](Task& task, Engine& engine) { return task.engine_serial == engine.serial; });
   add_method(type, "_cancel", cancel);
   add_method(type, "_rearm", [](Task& task) { task.rearm(); });
   add_method(type, "_invoke", [](Task& task) {
@@ -215,6 +218,7 @@ void Task::rearm() {
   dropped = std::move(held.outcome);
   record = nullptr;
   linked = false;
+  engine_serial = 0;
   id = kUnsubmitted;
   state.store(State::pending, std::memory_order_release);
 }

@@ -79,7 +79,8 @@ struct Task {
   bool kept;                        // by a capture, to be run again
   bool linked;                      // among the live tasks, which a replay's are not
   TaskId id;
-  Engine* engine;
+  Engine* engine;          // valid until the task has finished
+  uint64_t engine_serial;  // 0 until it is submitted
   Record* record;
   Task *older, *newer;
   struct Held {

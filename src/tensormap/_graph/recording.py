@@ -10,6 +10,9 @@ from tensormap._layout import LogicalTensor, Region
 Mode = Literal["In", "Out", "InOut"]
 Status = Literal["pending", "done", "failed", "skipped", "cancelled"]
 
+# An object that is tracked by identity appears as Region(id(object), 0, 1, tile=IDENTITY_TILE).
+IDENTITY_TILE = 2**63 - 1
+
 
 class Argument(NamedTuple):
     """One tracked argument. Tasks that pass an equal one may share this object."""
@@ -51,3 +54,4 @@ class Recording:
     gil: bool = True  # False on a free-threaded interpreter
     window_wait: float = 0.0  # seconds that submit spent blocked on a full window
     dropped: int = 0  # tasks that ran unrecorded, past the limit
+    owners: dict[int, LogicalTensor] = field(default_factory=dict)  # the whole array, by allocation

@@ -1,0 +1,59 @@
+"""Turns calls, and the native recorder's log of them, into the records that a Graph reads."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tensormap._graph.recording import Argument, Recording, TaskRecord
+from tensormap._layout import LogicalTensor, Region
+from tensormap._native.runtime import Allocations, Recorder
+from tensormap._runtime.calls import Call, name_of, parameter_name
+from tensormap._runtime.future import Future
+
+
+def describe(
+    task: Future[Any], call: Call, futures: Iterable[int], allocations: Allocations
+) -> TaskRecord:
+    """The record of a task that has not run. It holds none of the task's arrays."""
+    arguments = []
+    for item in call.tracked:
+        view = item.view
+        layout = view if isinstance(view, Region | LogicalTensor) else LogicalTensor.of(view)
+        arguments.append(
+            Argument(item.name, item.mode, item.marked, layout, allocations.number(view))
+        )
+    name, sources = name_of(call.fn), tuple(sorted(set(futures)))
+    return TaskRecord(name, *task._location, tuple(arguments), sources, task._native)
+
+
+def new_recording(tasks: list[TaskRecord], allocations: Allocations, **settings: Any) -> Recording:
+    owners = {number: LogicalTensor.of(array) for number, array in allocations.owners().items()}
+    gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    return Recording(tasks, gil=gil, owners=owners, **settings)
+
+
+def read_log(recorder: Recorder) -> list[TaskRecord]:
+    descriptions, runs = recorder.snapshot()
+    known: dict[Any, Argument] = {}
+    heads = [_read_description(*description, known)[:6] for description in descriptions]
+    return [TaskRecord._make(heads[run[0]] + run[1:]) for run in runs]
+
+
+def _read_description(
+    callee: Any,
+    name: str | None,
+    location: tuple[str, int],
+    native: bool,
+    arrays: list[tuple[Any, ...]],
+    known: dict[Any, Argument],
+) -> TaskRecord:
+    if isinstance(callee, TaskRecord):  # from the general path
+        return callee
+    arguments = []
+    for place, mode, marked, allocation, layout, phantom in arrays:
+        label = place if isinstance(place, str) else parameter_name(callee, place)
+        key = label, mode, marked, allocation, layout
+        if key not in known:
+            known[key] = Argument(label, mode, marked, LogicalTensor.of(phantom), allocation)
+        arguments.append(known[key])
+    return TaskRecord(name or name_of(callee), *location, tuple(arguments), (), native)

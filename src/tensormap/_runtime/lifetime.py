@@ -1,0 +1,54 @@
+"""Closes the runtimes that their users did not: when one is dropped, and at exit."""
+
+import atexit
+import os
+import sys
+import threading
+import weakref
+from contextlib import suppress
+from typing import Protocol
+
+from tensormap._native.runtime import in_task
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+_open: weakref.WeakSet[Closeable] = weakref.WeakSet()
+
+
+def opened(runtime: Closeable) -> None:
+    _open.add(runtime)
+
+
+def dropped(runtime: Closeable) -> None:
+    """Called by the finalizer of an open runtime."""
+    if sys.is_finalizing():  # its workers can no longer run
+        return
+    if not in_task():
+        _close(runtime)
+        return
+    # Its last task held the last reference, so this may be one of the threads to be joined.
+    opened(runtime)
+    with suppress(RuntimeError):  # no thread can start at exit
+        threading.Thread(target=_close, args=(runtime,), name="tensormap-close").start()
+
+
+def _close(runtime: Closeable) -> None:
+    try:
+        runtime.close()
+    except KeyboardInterrupt:
+        runtime.close()  # for the tasks that are running; the rest have been cancelled
+    except BaseException as error:
+        print("tensormap: a task failed, and nobody waited for it:", file=sys.stderr)
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
+@atexit.register
+def _close_all() -> None:
+    for runtime in list(_open):
+        _close(runtime)
+
+
+os.register_at_fork(after_in_child=_open.clear)
