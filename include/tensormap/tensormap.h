@@ -3,6 +3,7 @@
 #define TENSORMAP_TENSORMAP_H
 
 #include "tensormap/map.h"
+#include "tensormap/runtime.h"
 #include "tensormap/status.h"
 #include "tensormap/view.h"
 

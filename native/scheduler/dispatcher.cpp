@@ -7,8 +7,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kSpin = 60us;   // about two wake-ups
-constexpr Duration kPoll = 4us;    // lets short tasks pile up, so that cache lines move in bulk
+constexpr Duration kSpin = 60us;    // about two wake-ups
+constexpr Duration kPoll = 4us;     // lets short tasks pile up, so that cache lines move in bulk
 constexpr Duration kStall = 500us;  // between two looks at a narrow lane
 
 // Turns with an exclusive host. With short tasks, submitting and running alternate in long turns.

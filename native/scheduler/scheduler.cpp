@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr TaskId kRetireEvery = 64;
 constexpr size_t kPlanBatch = 256;
-constexpr uint32_t kCountEvery = 8;  // tasks of a narrow lane for each reading of the clock
+constexpr uint32_t kCountEvery = 8;     // tasks of a narrow lane for each reading of the clock
 constexpr Duration kLongestStay = 5ms;  // in the host, without letting other threads in
 
 thread_local Scheduler::Worker* current_worker = nullptr;

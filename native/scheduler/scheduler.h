@@ -38,6 +38,8 @@ struct Plan {
 // Every wait has a timeout and returns false when it expires, so that a host can look for signals.
 class Scheduler {
  public:
+  static constexpr int kMostWorkers = 4096;
+
   struct Options {
     int workers = 0;         // 0: one for each bit of the mask, or else each usable CPU
     uint64_t core_mask = 0;  // workers take its CPUs in turn; 0 pins none
@@ -91,7 +93,7 @@ class Scheduler {
 
   bool wait_for(TaskId task, Duration timeout) { return window_.wait_for(task, timeout); }
   bool wait_for_all_before(TaskId end, Duration timeout);
-  void wait_for_room(Duration timeout);  // another thread may take it first
+  void wait_for_room(Duration timeout);    // another thread may take it first
   void wait_while_full(Duration timeout);  // the same, for the thread that has reserved
 
   bool should_give_way(Instant now) { return dispatcher_.should_give_way(now); }

@@ -35,16 +35,20 @@ void append_layout(PyArrayObject* array, std::vector<int64_t>& words) {
   for (int i = 0; i < axes; ++i) words.push_back(PyArray_STRIDE(array, i));
 }
 
-nb::object phantom_array(const int64_t* words) {
+nb::object phantom_array(const int64_t* words, nb::handle base) {
   const int axes = static_cast<int>(words[2]);
   const std::vector<npy_intp> sizes(words + 3, words + 3 + 2 * axes);
   const bool is_number = words[1] >= 0;
-  PyObject* array =
-      PyArray_New(&PyArray_Type, axes, sizes.data(), is_number ? static_cast<int>(words[1]) : NPY_VOID,
-                  sizes.data() + axes, reinterpret_cast<void*>(words[0]),
-                  is_number ? 0 : static_cast<int>(-words[1] - 1), 0, nullptr);
+  PyObject* array = PyArray_New(&PyArray_Type, axes, sizes.data(),
+                                is_number ? static_cast<int>(words[1]) : NPY_VOID,
+                                sizes.data() + axes, reinterpret_cast<void*>(words[0]),
+                                is_number ? 0 : static_cast<int>(-words[1] - 1), 0, nullptr);
   if (!array) throw nb::python_error();
-  return nb::steal(array);
+  nb::object phantom = nb::steal(array);
+  if (base && PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array), base.inc_ref().ptr())) {
+    throw nb::python_error();
+  }
+  return phantom;
 }
 
 int64_t Allocations::number(PyObject* view) {
@@ -63,22 +67,18 @@ int64_t Allocations::number(PyObject* view) {
   }
 }
 
-nb::dict Allocations::owners() {
+nb::list Allocations::owners() {
   mutex_.lock();
   const std::vector<int64_t> layouts = layouts_;
   mutex_.unlock();
-  nb::dict owners;
+  nb::list owners;
   for (size_t at = 0; at < layouts.size(); at += layout_length(&layouts[at])) {
-    owners[nb::int_(owners.size() + 1)] = phantom_array(&layouts[at]);
+    owners.append(phantom_array(&layouts[at], nb::handle()));
   }
   return owners;
 }
 
 void bind_allocations(nb::module_ module) {
-  nb::class_<Allocations>(module, "Allocations")
-      .def(nb::init<>())
-      .def("number", [](Allocations& self, nb::handle view) { return self.number(view.ptr()); })
-      .def("owners", &Allocations::owners);
   module.def("owner_of", [](nb::handle view) {
     auto* owner = reinterpret_cast<PyObject*>(owner_of(view.ptr()));
     return owner ? nb::borrow(owner) : nb::none();

@@ -16,7 +16,7 @@ void append_layout(PyArrayObject* array, std::vector<int64_t>& words);
 inline size_t layout_length(const int64_t* words) { return 3 + 2 * words[2]; }
 
 // An array with that layout, over memory that may be gone: it is for LogicalTensor.of alone.
-nb::object phantom_array(const int64_t* words);
+nb::object phantom_array(const int64_t* words, nb::handle base);
 
 // It keeps no array alive.
 class Allocations {
@@ -24,8 +24,8 @@ class Allocations {
   // From 1 up; 0 if the view has no owner.
   int64_t number(PyObject* view);
 
-  // A phantom array for each number, by number.
-  nb::dict owners();
+  // A phantom array for each number, from 1.
+  nb::list owners();
 
  private:
   struct Known {

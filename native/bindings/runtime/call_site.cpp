@@ -7,7 +7,9 @@ namespace {
 
 PyObject* own_folder = nullptr;  // set once, on import
 
-PyCodeObject* as_code(const nb::object& code) { return reinterpret_cast<PyCodeObject*>(code.ptr()); }
+PyCodeObject* as_code(const nb::object& code) {
+  return reinterpret_cast<PyCodeObject*>(code.ptr());
+}
 
 }  // namespace
 
@@ -33,7 +35,6 @@ nb::tuple CallSite::location() const {
 
 void bind_call_site(nb::module_ module) {
   module.def("hide_frames_under", [](nb::str folder) { own_folder = folder.release().ptr(); });
-  module.def("call_site", [] { return CallSite::here().location(); });
 }
 
 }  // namespace tensormap::bindings

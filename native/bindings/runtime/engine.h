@@ -45,7 +45,7 @@ class Engine {
 
   const uint64_t serial = ++last_serial_;  // unlike an address, never used again
   std::atomic<bool> closed{false};
-  std::atomic<bool> gated{false};         // every task goes by _on_ready and _on_finished
+  std::atomic<bool> gated{false};          // every task goes by _on_ready and _on_finished
   std::atomic<bool> pools_limited{false};  // if not, the next submit calls _on_busy
   std::atomic<unsigned> pools_version{0};  // when it changes, workers call _on_worker again
   std::atomic<Duration::rep> window_wait{0};

@@ -26,6 +26,8 @@ PyObject* submit(PyObject* self, PyObject* const* args, Py_ssize_t positional, P
   } catch (const nb::builtin_exception& error) {
     const bool is_type_error = error.type() == nb::exception_type::type_error;
     PyErr_SetString(is_type_error ? PyExc_TypeError : PyExc_ValueError, error.what());
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
   } catch (const std::overflow_error& error) {
     PyErr_SetString(PyExc_OverflowError, error.what());
   } catch (const std::bad_alloc&) {
@@ -90,15 +92,16 @@ void bind_engine(nb::module_ module) {
   using namespace nb::literals;
   nb::class_<Engine> type(module, "Engine");
   type.def(nb::init<>())
-      .def("_start", start, "workers"_a, "core_mask"_a, "window"_a, "method"_a,
-           "recorder"_a.none(), "checking"_a)
+      .def("_start", start, "workers"_a, "core_mask"_a, "window"_a, "method"_a, "recorder"_a.none(),
+           "checking"_a)
       .def("_stop", &Engine::stop)
       .def("_require_open", &Engine::require_open)
       .def("_require_waitable", &Engine::require_waitable)
       .def("_enqueue", enqueue, "task"_a, "views"_a, "after"_a, "description"_a.none())
       .def("_conflicts", conflicts)
       .def("_live_before", &Engine::live_before)
-      .def("_has_finished", [](Engine& engine, TaskId id) { return engine.scheduler().finished(id); })
+      .def("_has_finished",
+           [](Engine& engine, TaskId id) { return engine.scheduler().finished(id); })
       .def("_sweep", [](Engine& engine) { engine.janitor().sweep_all(); })
       .def("_count_unfinished", count_unfinished)
       .def("_wait_for", wait_and_sweep<&Scheduler::wait_for>)
@@ -107,7 +110,8 @@ void bind_engine(nb::module_ module) {
       .def("_release", [](Engine& engine) { engine.scheduler().release(); })
       .def("_wait_for_room", &Engine::wait_for_room)
       .def_prop_ro("_next_id", [](Engine& engine) { return engine.scheduler().next_id(); })
-      .def_prop_ro("_oldest_id", [](Engine& engine) { return engine.scheduler().oldest_unfinished(); })
+      .def_prop_ro("_oldest_id",
+                   [](Engine& engine) { return engine.scheduler().oldest_unfinished(); })
       .def_prop_ro("_forked", [](Engine& engine) { return engine.scheduler().forked(); });
   add_field(type, "_closed", &Engine::closed);
   add_field(type, "_gated", &Engine::gated);
@@ -116,6 +120,7 @@ void bind_engine(nb::module_ module) {
   add_field(type, "_window_wait_ns", &Engine::window_wait);
   type.attr("submit") =
       nb::steal(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), &submit_method));
+  module.attr("MOST_WORKERS") = Scheduler::kMostWorkers;
   module.def("usable_cpus", usable_cpus);
   module.def("in_task", Home::in_task);
 }

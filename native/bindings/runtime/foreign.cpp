@@ -64,8 +64,8 @@ class ForeignCall final : public NativeCall {
   }
 
   void run() override {
-    returned_ = function_.result.kind == 'f' ? std::bit_cast<uint64_t>(call<double>())
-                                             : call<uint64_t>();
+    returned_ =
+        function_.result.kind == 'f' ? std::bit_cast<uint64_t>(call<double>()) : call<uint64_t>();
   }
 
   nb::object result() const override {
@@ -133,7 +133,8 @@ class ForeignCall final : public NativeCall {
     if (value.is_none()) return 0;
     if (PyLong_CheckExact(value.ptr()) && type.target.is_none()) return integer(type, value, index);
     held_.push_back(PyArray_Check(value.ptr()) ? nb::borrow(value) : function_.as_array(value));
-    if (!PyArray_Check(held_.back().ptr())) refuse(PyExc_TypeError, index, not_a("an array", value));
+    if (!PyArray_Check(held_.back().ptr()))
+      refuse(PyExc_TypeError, index, not_a("an array", value));
     auto* array = reinterpret_cast<PyArrayObject*>(held_.back().ptr());
     auto* wanted = reinterpret_cast<PyArray_Descr*>(type.target.ptr());
     if (!type.target.is_none() && !PyArray_EquivTypes(PyArray_DESCR(array), wanted)) {

@@ -10,7 +10,8 @@ namespace tensormap::bindings {
 bool is_foreign(PyObject* object);
 
 // Converts and checks the arguments. `kwnames` need not be valid.
-std::unique_ptr<NativeCall> prepare_foreign(nb::handle function, nb::handle args, nb::handle kwnames);
+std::unique_ptr<NativeCall> prepare_foreign(nb::handle function, nb::handle args,
+                                            nb::handle kwnames);
 
 void bind_foreign(nb::module_ module);
 

@@ -12,7 +12,8 @@
 namespace tensormap::bindings {
 
 // Whoever holds the GIL anyway, in submit or after a wait, sweeps. For the times when nobody does
-// there is a thread, so that a worker never stands in line for the GIL while native tasks are ready.
+// there is a thread, so that a worker never stands in line for the GIL while native tasks are
+// ready.
 class Janitor {
  public:
   explicit Janitor(std::function<void(Task&)> release) : release_(std::move(release)) {}

@@ -85,7 +85,8 @@ nb::tuple mark_positional(nb::tuple marks, nb::handle rest, nb::tuple args) {
   if (!marked.is_valid()) throw nb::python_error();
   for (size_t i = 0; i < args.size(); ++i) {
     const nb::handle type = i < marks.size() ? PyTuple_GET_ITEM(marks.ptr(), i) : rest.ptr();
-    PyTuple_SET_ITEM(marked.ptr(), i, annotate(type, PyTuple_GET_ITEM(args.ptr(), i)).release().ptr());
+    PyTuple_SET_ITEM(marked.ptr(), i,
+                     annotate(type, PyTuple_GET_ITEM(args.ptr(), i)).release().ptr());
   }
   return marked;
 }

@@ -100,7 +100,8 @@ void bind_plain_call(nb::module_ module) {
   array_function_type = nb::object(numpy.attr("sum")).type().inc_ref().ptr();
   task_attribute = PyUnicode_InternFromString("_tensormap_task");
   module.attr("TASK_ATTRIBUTE") = nb::handle(task_attribute);
-  module.def("is_inert", [](nb::handle object) { return is_inert(object.ptr()); }, nb::arg().none());
+  module.def(
+      "is_inert", [](nb::handle object) { return is_inert(object.ptr()); }, nb::arg().none());
   module.def("all_unmarked", [](nb::handle values) {
     for (const nb::handle value : values) {
       if (!PyArray_CheckExact(value.ptr()) && !is_inert(value.ptr())) return false;

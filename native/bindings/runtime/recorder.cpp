@@ -103,7 +103,7 @@ Record* Recorder::add(uint32_t call, Instant now) {
 
 // (callee, name, (file, line), native, arrays), where each array is
 // (position or keyword, mode, marked, allocation, layout as bytes, phantom).
-nb::object Recorder::unpack(const Description& description, const int64_t* words) const {
+nb::object Recorder::unpack(const Description& description, const int64_t* words, nb::list owners) {
   const size_t keywords = description.kwnames.is_valid() ? nb::len(description.kwnames) : 0;
   nb::list arrays;
   for (size_t at = kHeaderWords; at < description.length; at += 2 + layout_length(words + at + 2)) {
@@ -111,10 +111,13 @@ nb::object Recorder::unpack(const Description& description, const int64_t* words
     const nb::object key = position < positional
                                ? nb::object(nb::int_(position))
                                : nb::object(description.kwnames[position - positional]);
-    arrays.append(nb::make_tuple(key, name_of(static_cast<Mode>(words[at] & 3)),
-                                 (words[at] & 4) != 0, words[at + 1], nb::bytes(words + at + 2, sizeof *words * layout_length(words + at + 2)), phantom_array(words + at + 2)));
+    arrays.append(nb::make_tuple(
+        key, name_of(static_cast<Mode>(words[at] & 3)), (words[at] & 4) != 0, words[at + 1],
+        nb::bytes(words + at + 2, sizeof *words * layout_length(words + at + 2)),
+        phantom_array(words + at + 2, nb::object(owners[words[at + 1] - 1]))));
   }
-  return nb::make_tuple(description.callee, description.name, description.site.location(), is_foreign(description.callee.ptr()), arrays);
+  return nb::make_tuple(description.callee, description.name, description.site.location(),
+                        is_foreign(description.callee.ptr()), arrays);
 }
 
 nb::tuple Recorder::snapshot() {
@@ -127,19 +130,20 @@ nb::tuple Recorder::snapshot() {
   const std::vector<int64_t> words = words_;
   guard.unlock();
 
+  const nb::list owners = allocations_.owners();
   nb::list calls, runs;
   for (const Description* description : descriptions) {
-    calls.append(unpack(*description, &words[description->start]));
+    calls.append(unpack(*description, &words[description->start], owners));
   }
   for (const Record* record : records) {
     const State state = record->state.load(std::memory_order_acquire);
     const bool ran = state != State::pending && record->worker >= 0;
     const bool has_cpu = ran && record->cpu >= Duration::zero();
-    runs.append(nb::make_tuple(record->call, name_of(state), ran ? record->worker : -1,
-                               seconds(record->submitted - origin_),
-                               ran ? seconds(record->started - origin_) : 0.0,
-                               ran ? seconds(record->ended - origin_) : 0.0,
-                               has_cpu ? nb::object(nb::float_(seconds(record->cpu))) : nb::none()));
+    runs.append(nb::make_tuple(
+        record->call, name_of(state), ran ? record->worker : -1,
+        seconds(record->submitted - origin_), ran ? seconds(record->started - origin_) : 0.0,
+        ran ? seconds(record->ended - origin_) : 0.0,
+        has_cpu ? nb::object(nb::float_(seconds(record->cpu))) : nb::none()));
   }
   return nb::make_tuple(calls, runs);
 }
@@ -148,7 +152,7 @@ void bind_recorder(nb::module_ module) {
   nb::class_<Recorder>(module, "Recorder")
       .def(nb::init<size_t>())
       .def_prop_ro("full", &Recorder::full)
-      .def_prop_ro("allocations", &Recorder::allocations)
+      .def("allocation", &Recorder::allocation)
       .def("snapshot", &Recorder::snapshot);
 }
 

@@ -39,9 +39,9 @@ class Recorder {
   Record* add(uint32_t call, Instant now);
 
   bool full() const { return full_.load(std::memory_order_relaxed); }
-  Allocations& allocations() { return allocations_; }
+  int64_t allocation(nb::handle view) { return allocations_.number(view.ptr()); }
 
-  // (descriptions, records), in the form that recording.py reads.
+  // (descriptions, records), in the form that describe.py reads.
   nb::tuple snapshot();
 
  private:
@@ -53,7 +53,7 @@ class Recorder {
   };
 
   uint32_t intern(Description description, const std::vector<int64_t>& words);
-  nb::object unpack(const Description& description, const int64_t* words) const;
+  static nb::object unpack(const Description& description, const int64_t* words, nb::list owners);
 
   const size_t limit_;
   const Instant origin_ = Clock::now();

@@ -131,8 +131,9 @@ void add_members(nb::handle type) {
   add_property(type, "_outcome", outcome_of);
   add_property(type, "_tracked", tracked_of);
   add_method<nb::handle>(type, "_add_callback", add_callback);
-  add_method<Engine&>(type, "_belongs_to",
-                      [](Task& task, Engine& engine) { return task.engine_serial == engine.serial; });
+  add_method<Engine&>(type, "_belongs_to", [](Task& task, Engine& engine) {
+    return task.engine_serial == engine.serial;
+  });
   add_method(type, "_cancel", cancel);
   add_method(type, "_rearm", [](Task& task) { task.rearm(); });
   add_method(type, "_invoke", [](Task& task) {

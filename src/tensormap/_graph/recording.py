@@ -54,4 +54,3 @@ class Recording:
     gil: bool = True  # False on a free-threaded interpreter
     window_wait: float = 0.0  # seconds that submit spent blocked on a full window
     dropped: int = 0  # tasks that ran unrecorded, past the limit
-    owners: dict[int, LogicalTensor] = field(default_factory=dict)  # the whole array, by allocation

@@ -12,7 +12,7 @@ from tensormap import _kernels
 from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._map import TensorMap
-from tensormap._native.runtime import Allocations, Replay
+from tensormap._native.runtime import Replay
 from tensormap._runtime.calls import Call, bind
 from tensormap._runtime.describe import describe, new_recording, read_log
 from tensormap._runtime.future import Future
@@ -52,7 +52,6 @@ class Capture(Graph):
         self._calls: dict[Future[Any], Call] = {}
         self._indices: dict[Future[Any], int] = {}
         self._records: list[TaskRecord] = []
-        self._allocations = Allocations()
         self._tokens: list[Token[Scope | None]] = []
         self._adding, self._running = threading.RLock(), threading.Lock()
         self._recorded_run: tuple[Runtime, list[int]] | None = None
@@ -70,7 +69,7 @@ class Capture(Graph):
         with self._adding:
             self._indices[task] = len(self._records)
             self._calls[task] = call
-            self._records.append(describe(task, call, sources, self._allocations))
+            self._records.append(describe(task, call, sources, None))
             self._recorded_run = self._current_recording = self._compiled = None
         return task
 
@@ -84,7 +83,7 @@ class Capture(Graph):
             raise TypeError(f"run: expected a tm.Runtime, but got {type(rt).__name__}")
         rt._require_open("run")
         with self._adding:
-            compiled = self._compiled = self._compiled or _Compiled(self._calls, self.edges)
+            compiled = self._compiled = self._compiled or _Compiled(self._calls, self._records, self._method)
         for future in compiled.outside_futures:
             future.result()
         if not self._running.acquire(blocking=False):
@@ -149,22 +148,25 @@ class Capture(Graph):
             for index, run in enumerate(log[task] for task in ids if task < len(log)):
                 records[index] = TaskRecord._make(records[index][:6] + run[6:])
             settings = {"workers": rt.workers, "window": rt._window}
-        return new_recording(records, self._allocations, method=self._method, **settings)
+        return new_recording(records, method=self._method, **settings)
 
 
 class _Compiled:
     """What a run needs, worked out once."""
 
-    def __init__(self, calls: dict[Future[Any], Call], edges: list[tuple[int, int]]) -> None:
+    def __init__(self, calls: dict[Future[Any], Call], records: list[TaskRecord], method: str) -> None:
         for call in calls.values():
             call.require_host("run")
         self.tasks = list(calls)
         self.takers = [(task, call) for task, call in calls.items() if call.promised]
         futures = (promised.future for _, call in self.takers for promised in call.promised)
         self.outside_futures = [future for future in futures if future not in calls]
-        before: list[list[int]] = [[] for _ in calls]
-        for source, target in edges:
-            before[target].append(source)
+        # From the real views: a record's tensors leave out such parts as a masked array's mask.
+        live, before = TensorMap(method=method), []
+        for index, call in enumerate(calls.values()):
+            reads = [item.view for item in call.tracked if item.mode == "In"]
+            writes = [item.view for item in call.tracked if item.mode != "In"]
+            before.append([*live.add_task(index, reads, writes), *records[index].futures])
         self.replay = Replay(self.tasks, before)
 
 

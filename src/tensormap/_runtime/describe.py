@@ -6,30 +6,28 @@ from typing import Any
 
 from tensormap._graph.recording import Argument, Recording, TaskRecord
 from tensormap._layout import LogicalTensor, Region
-from tensormap._native.runtime import Allocations, Recorder
+from tensormap._native.runtime import Recorder
 from tensormap._runtime.calls import Call, name_of, parameter_name
 from tensormap._runtime.future import Future
 
 
 def describe(
-    task: Future[Any], call: Call, futures: Iterable[int], allocations: Allocations
+    task: Future[Any], call: Call, futures: Iterable[int], recorder: Recorder | None
 ) -> TaskRecord:
     """The record of a task that has not run. It holds none of the task's arrays."""
     arguments = []
     for item in call.tracked:
         view = item.view
         layout = view if isinstance(view, Region | LogicalTensor) else LogicalTensor.of(view)
-        arguments.append(
-            Argument(item.name, item.mode, item.marked, layout, allocations.number(view))
-        )
+        allocation = recorder.allocation(view) if recorder else 0  # a capture frees nothing
+        arguments.append(Argument(item.name, item.mode, item.marked, layout, allocation))
     name, sources = name_of(call.fn), tuple(sorted(set(futures)))
     return TaskRecord(name, *task._location, tuple(arguments), sources, task._native)
 
 
-def new_recording(tasks: list[TaskRecord], allocations: Allocations, **settings: Any) -> Recording:
-    owners = {number: LogicalTensor.of(array) for number, array in allocations.owners().items()}
+def new_recording(tasks: list[TaskRecord], **settings: Any) -> Recording:
     gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    return Recording(tasks, gil=gil, owners=owners, **settings)
+    return Recording(tasks, gil=gil, **settings)
 
 
 def read_log(recorder: Recorder) -> list[TaskRecord]:

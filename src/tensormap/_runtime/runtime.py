@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
-from tensormap._native.runtime import Engine, Recorder, usable_cpus
+from tensormap._native.runtime import MOST_WORKERS, Engine, Recorder, usable_cpus
 from tensormap._runtime import lifetime
 from tensormap._runtime.calls import Call, bind, name_of
 from tensormap._runtime.describe import describe, new_recording, read_log
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 SLICE = 0.05  # seconds that a native wait may last before Python looks for signals
 RECORD_LIMIT = 250_000
-_MOST_WORKERS = 4096
 _GRAD_ENABLED, _INFERENCE_MODE = 2, 4  # TorchModes in ambient.h
 
 
@@ -74,7 +73,7 @@ class Runtime(Engine):
         mask = 0 if core_mask is None else _positive("core_mask", core_mask, 2**64 - 1)
         if workers is None:
             workers = mask.bit_count() or cpus
-        self._workers = _positive("workers", workers, _MOST_WORKERS)
+        self._workers = _positive("workers", workers, MOST_WORKERS)
         self._window = _positive("window", window, sys.maxsize)
         if not isinstance(method, str):
             raise TypeError(f"Runtime: method must be a string, not {type(method).__name__}")
@@ -196,7 +195,7 @@ class Runtime(Engine):
         after = [future._id for future in futures if future._belongs_to(self)]
         record = None
         if self._recorder is not None and not self._recorder.full:
-            record = describe(task, call, after, self._recorder.allocations)
+            record = describe(task, call, after, self._recorder)
 
         def enqueue() -> Future[Any]:
             self._enqueue(task, accesses(call.tracked), after, record)
@@ -225,7 +224,6 @@ class Runtime(Engine):
         assert self._recorder is not None
         return new_recording(
             tasks,
-            self._recorder.allocations,
             method=self._method,
             workers=self._workers,
             window=self._window,
