@@ -1,22 +1,40 @@
 """Run sequential code on slices of ordinary arrays in parallel, with the sequential result."""
 
-from importlib import import_module
-from typing import Any
-
+from tensormap._checker import CheckError
+from tensormap._graph import Graph
+from tensormap._layout import LogicalTensor, Region, explain, overlaps
+from tensormap._map import MapFullError, TensorMap
 from tensormap._native import __version__ as __version__
+from tensormap._runtime import (
+    Future,
+    In,
+    InOut,
+    Out,
+    Runtime,
+    TaskSkipped,
+    capture,
+    div_grad,
+    native,
+    task,
+)
 
-_HOMES = {
-    "_layout": ["LogicalTensor", "Region", "explain", "overlaps"],
-    "_map": ["MapFullError", "TensorMap"],
-    "_runtime": ["Future", "In", "InOut", "Out", "Runtime", "TaskSkipped", "capture", "div_grad", "native", "task"],
-    "_graph": ["Graph"],
-    "_checker": ["CheckError"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            value = globals()[name] = getattr(import_module(f"tensormap.{home}"), name)
-            return value
-    raise AttributeError(f"module 'tensormap' has no attribute {name!r}")
+__all__ = [
+    "CheckError",
+    "Future",
+    "Graph",
+    "In",
+    "InOut",
+    "LogicalTensor",
+    "MapFullError",
+    "Out",
+    "Region",
+    "Runtime",
+    "TaskSkipped",
+    "TensorMap",
+    "capture",
+    "div_grad",
+    "explain",
+    "native",
+    "overlaps",
+    "task",
+]

@@ -83,7 +83,9 @@ class Capture(Graph):
             raise TypeError(f"run: expected a tm.Runtime, but got {type(rt).__name__}")
         rt._require_open("run")
         with self._adding:
-            compiled = self._compiled = self._compiled or _Compiled(self._calls, self._records, self._method)
+            compiled = self._compiled = self._compiled or _Compiled(
+                self._calls, self._records, self._method
+            )
         for future in compiled.outside_futures:
             future.result()
         if not self._running.acquire(blocking=False):
@@ -154,7 +156,9 @@ class Capture(Graph):
 class _Compiled:
     """What a run needs, worked out once."""
 
-    def __init__(self, calls: dict[Future[Any], Call], records: list[TaskRecord], method: str) -> None:
+    def __init__(
+        self, calls: dict[Future[Any], Call], records: list[TaskRecord], method: str
+    ) -> None:
         for call in calls.values():
             call.require_host("run")
         self.tasks = list(calls)

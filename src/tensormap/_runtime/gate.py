@@ -61,7 +61,9 @@ class Gate:
             return None
         first = min(causes, key=lambda failure: failure.task)
         fate = "was cancelled" if first.cancelled else "failed"
-        error = TaskSkipped(f"{_label(task)} was skipped: it depends on {first.label}, which {fate}")
+        error = TaskSkipped(
+            f"{_label(task)} was skipped: it depends on {first.label}, which {fate}"
+        )
         error.__cause__, error._causes = first.error, causes
         return error
 

@@ -1,0 +1,38 @@
+"""Jacobi iteration for the heat equation, in bands of rows.
+
+Each band reads one row more on either side than it writes. So it waits for its two neighbours'
+last step, and for nothing else: there is no barrier between steps.
+"""
+
+import numpy as np
+
+import tensormap as tm
+
+
+@tm.task
+def relax(src: tm.In, dst: tm.Out):
+    np.add(src[:-2, 1:-1], src[2:, 1:-1], out=dst)
+    dst += src[1:-1, :-2]
+    dst += src[1:-1, 2:]
+    dst *= 0.25
+
+
+def make(n=4096):
+    """Two grids of n x n cells inside a fixed border."""
+    grid = np.random.default_rng(0).random((n + 2, n + 2))
+    return grid, grid.copy()
+
+
+def run(a, b, steps=20, band=256):
+    """After an even number of steps the result is in `a`."""
+    for _ in range(steps):
+        for top in range(0, len(a) - 2, band):
+            relax(a[top : top + band + 2], b[1:-1, 1:-1][top : top + band])
+        a, b = b, a
+
+
+if __name__ == "__main__":
+    a, b = make()
+    with tm.Runtime():
+        run(a, b)
+    print(f"standard deviation after smoothing: {a[1:-1, 1:-1].std():.4f}")

@@ -1,0 +1,47 @@
+"""`tensormap info`: this installation, and how to build a C program against it."""
+
+import argparse
+import platform
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tensormap import _native
+from tensormap._kernels import instruction_set
+from tensormap._native.runtime import usable_cpus
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cflags", action="store_true", help="print the compiler's flags")
+    parser.add_argument("--libs", action="store_true", help="print the linker's flags")
+    parser.add_argument("--cmake-dir", action="store_true", help="print the CMake package's folder")
+
+
+def main(args: argparse.Namespace) -> int:
+    # Beside the extension: in an editable install the Python source is somewhere else.
+    root = Path(_native.__file__).parent
+    flags = [f"-I{root / 'include'}"] if args.cflags else []
+    if args.libs:
+        flags += [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}", "-ltensormap"]
+    if flags:
+        print(shlex.join(flags))
+    if args.cmake_dir:
+        print(root / "lib" / "cmake" / "tensormap")
+    return 0 if flags or args.cmake_dir else _describe()
+
+
+def _describe() -> int:
+    try:
+        vectors = instruction_set()
+    except ValueError as error:  # TENSORMAP_ISA names one that cannot run here
+        print(f"tensormap: {error}", file=sys.stderr)
+        return 1
+    gil = "" if getattr(sys, "_is_gil_enabled", lambda: True)() else ", without the GIL"
+    print(f"version          {_native.__version__}")
+    print(f"instruction set  {vectors}")
+    print(f"cores            {usable_cpus()}")
+    print(f"Python           {platform.python_version()}{gil}")
+    print(f"NumPy            {np.__version__}")
+    return 0
