@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import threading
 import time
-import weakref
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from tensormap._checker.memory import Memory, memories, owns_memory, whole_array
+from tensormap._checker.memory import Memory, memories
 from tensormap._checker.poison import Poison, fields
+from tensormap._checker.snapshot import Snapshot
+from tensormap._checker.watch import Watch, Watched
+from tensormap._graph.text import printable
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
-    from numpy.typing import NDArray
-
-# Every watched array is copied and compared for every task, so only the latest ones are watched.
-WATCHED_ARRAYS = 128
-WATCHED_BYTES = 256 << 20
 # A task that uses no CPU for this many seconds may be waiting for the thread that submitted it.
 PATIENCE = 1.0
+_MODES = "In", "Out", "InOut"
+_PASS_IT = "Pass that part as an Out or InOut argument."
 
 
 class CheckError(RuntimeError):
@@ -61,28 +60,6 @@ class Future(Protocol):
 F = TypeVar("F", bound=Future)
 
 
-class Snapshot(NamedTuple):
-    """A copy of memory that a task must leave alone, except where it declared a write."""
-
-    memory: Memory
-    label: str
-    before: NDArray[np.uint8]
-
-    @classmethod
-    def of(cls, memory: Memory, label: str) -> Snapshot:
-        return cls(memory, label, memory.bytes().copy(order="K"))
-
-    def changes(self, outputs: list[Memory], within: list[Memory] | None = None) -> str | None:
-        """Describe the changes outside `outputs`, and only inside `within` if that is given."""
-        changed = self.memory.bytes() != self.before
-        if not changed.any():
-            return None
-        changed &= ~self.memory.shared_with(outputs)
-        if within is not None:
-            changed &= self.memory.shared_with(within)
-        return _count(self.memory, changed.any(axis=-1), "changed") if changed.any() else None
-
-
 class Checker:
     """Checks the tasks of one runtime, which runs them one at a time.
 
@@ -95,7 +72,7 @@ class Checker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._random = np.random.default_rng()
-        self._watched: dict[int, tuple[weakref.ref[Any], str]] = {}  # by id, the latest last
+        self._watch = Watch()
         self._pending: dict[object, Sequence[Tracked]] = {}
         self._submitters: set[threading.Thread] = set()
         self._hold: object | None = None  # stands for the `submit` call in progress
@@ -134,73 +111,86 @@ class Checker:
                 self._blocked = task
                 return
 
+    def waited(self) -> None:
+        """The program has waited for every task, so later ones cannot race with those."""
+        self._watch.forgive()
+
     @contextmanager
     def checking(
-        self, name: str, file: str, line: int, tracked: Sequence[Tracked]
+        self, fn: Any, name: str, location: tuple[str, int], tracked: Sequence[Tracked]
     ) -> Iterator[None]:
         """Surround one task, on its worker. Raises CheckError if the task broke its marks."""
         self._running = (time.pthread_getcpuclockid(threading.get_ident()),)
         try:
             with self._lock:
                 hold, pending = self._hold, set(self._pending)
+            task = printable(f"{name!r} ({location[0]}:{location[1]})")
             views = [argument for argument in tracked if argument.is_view]
-            outputs = _memories(views, "Out", "InOut")
+            self._refuse_strays(task, views)
+            outputs, declared = _memories(views, "Out", "InOut"), _memories(views, *_MODES)
             inputs = [
-                Snapshot.of(memory, _label(argument))
+                (_label(argument), Snapshot(memory))
                 for argument in views
                 if argument.mode == "In"
                 for memory in memories(argument.value)
             ]
-            watched = self._watch(name, views)
+            labelled = ((view.value, f"{_label(view)} of task {name!r}") for view in views)
+            watched = self._watch.copy(fn, labelled)
             with _poisoned(views, self._random) as faults:
                 yield
-            for snapshot in inputs:
-                if changes := snapshot.changes(outputs):
-                    faults.append(f"wrote to its In {snapshot.label}: {changes}. Mark it InOut.")
-            outputs += _memories(views, "In")  # reported above
-            for snapshot in watched:
-                changes = snapshot.changes(outputs)
-                # Asked after comparing, since the submitter may be let go during the comparison.
-                if changes and (hold is None or hold is not self._hold):
-                    changes = snapshot.changes(outputs, within=self._still_in_use(pending))
-                if changes:
-                    faults.append(
-                        f"wrote outside its declared views, to {snapshot.label}: {changes}. "
-                        "Pass that part as an Out or InOut argument."
-                    )
-            del inputs, watched, outputs  # the error's traceback would keep them
+            faults += _writes_to_inputs(inputs, outputs)
+            faults += self._writes_elsewhere(task, watched, declared, hold, pending)
+            del inputs, watched, outputs, declared  # the error's traceback would keep them
             if faults:
-                raise CheckError(f"Task {name!r} ({file}:{line}) " + "\nIt also ".join(faults))
+                raise CheckError(f"Task {task} " + "\nIt also ".join(faults))
         finally:
             self._running = None
 
-    def _watch(self, task: str, views: list[Tracked]) -> list[Snapshot]:
-        """Copy the arrays that these views were cut from, and those of the tasks before."""
-        arrays: dict[int, tuple[Any, str]] = {}
-        for argument in views:
-            whole = whole_array(argument.value)
-            arrays[id(whole)] = whole, f"the array behind {_label(argument)} of task {task!r}"
-        for reference, label in reversed(self._watched.values()):
-            if (whole := reference()) is not None and len(arrays) < WATCHED_ARRAYS:
-                arrays.setdefault(id(whole), (whole, label))
-        self._watched = {
-            key: (weakref.ref(whole), label)
-            for key, (whole, label) in reversed(arrays.items())
-            if owns_memory(whole)
-        }
-        snapshots, room = [], WATCHED_BYTES
-        for whole, label in arrays.values():
-            for memory in memories(whole):
-                if memory.array.nbytes <= room:
-                    room -= memory.array.nbytes
-                    snapshots.append(Snapshot.of(memory, label))
-        return snapshots
+    def _refuse_strays(self, task: str, views: list[Tracked]) -> None:
+        for argument in views if self._watch.has_strays else ():
+            for culprit, variable, changes in self._watch.strays_in(memories(argument.value)):
+                raise CheckError(
+                    f"Task {culprit} wrote outside its declared views, to {variable}, which task "
+                    f"{task} then takes as {_label(argument)}: {changes}. {_PASS_IT}"
+                )
+
+    def _writes_elsewhere(
+        self,
+        task: str,
+        watched: list[Watched],
+        declared: list[Memory],
+        hold: object | None,
+        pending: set[object],
+    ) -> Iterator[str]:
+        for array in watched:
+            memory, changed = array.snapshot.memory, array.snapshot.changed(outside=declared)
+            if changed is None:
+                continue
+            # Asked after comparing, since the submitter may be let go during the comparison.
+            if hold is None or hold is not self._hold:
+                changed &= memory.shared_with(self._still_in_use(pending))
+            elif array.argument is None:
+                self._watch.note_stray(task, array, changed)
+                continue
+            if changed.any():
+                names = array.variable, array.argument and f"the array behind {array.argument}"
+                yield (
+                    f"wrote outside its declared views, to {', '.join(filter(None, names))}: "
+                    f"{memory.count(changed.any(axis=-1), 'changed')}. {_PASS_IT}"
+                )
 
     def _still_in_use(self, pending: set[object]) -> list[Memory]:
         with self._lock:
             tasks = [tracked for hold, tracked in self._pending.items() if hold in pending]
         views = [argument for tracked in tasks for argument in tracked if argument.is_view]
-        return _memories(views, "In", "Out", "InOut")
+        return _memories(views, *_MODES)
+
+
+def _writes_to_inputs(inputs: list[tuple[str, Snapshot]], outputs: list[Memory]) -> Iterator[str]:
+    for label, snapshot in inputs:
+        if (changed := snapshot.changed(outside=outputs)) is not None:
+            changes = snapshot.memory.count(changed.any(axis=-1), "changed")
+            yield f"wrote to its In {label}: {changes}. Mark it InOut."
 
 
 @contextmanager
@@ -218,19 +208,22 @@ def _poisoned(views: list[Tracked], random: np.random.Generator) -> Iterator[lis
         poison.plant(random)
     for _, poison in poisons:
         poison.note()
+
+    def in_place() -> list[tuple[Tracked, Poison]]:
+        return [pair for pair in poisons if not pair[1].memory.has_moved()]
+
     faults: list[str] = []
     try:
         yield faults
     except BaseException:
-        for poison, left in [(poison, poison.survivors()) for _, poison in poisons]:
+        for poison, left in [(poison, poison.survivors()) for _, poison in in_place()]:
             poison.restore(left)
         raise
-    unwritten = [poison.unwritten() for _, poison in poisons]
     unfinished: dict[str, str] = {}
-    for (argument, poison), elements in zip(poisons, unwritten, strict=True):
+    for argument, poison, elements in [(*pair, pair[1].unwritten()) for pair in in_place()]:
         if elements is not None:
             poison.restore(elements)
-            count = _count(poison.memory, elements, "were not written, or were read first")
+            count = poison.memory.count(elements, "were not written, or were read first")
             unfinished.setdefault(_label(argument), count)
     faults += [
         f"did not overwrite all of its Out {label}: {count}. Mark it InOut, or pass a smaller view."
@@ -245,11 +238,6 @@ def _memories(views: list[Tracked], *modes: str) -> list[Memory]:
 def _label(argument: Tracked) -> str:
     name = argument.name
     return name if name.startswith("argument ") else f"argument {name!r}"
-
-
-def _count(memory: Memory, elements: NDArray[np.bool_], verb: str) -> str:
-    first = memory.index_of_first(elements)
-    return f"{elements.sum():,} of {elements.size:,} elements {verb}, the first at {first}"
 
 
 def _cpu_time(task: tuple[int] | None) -> float:

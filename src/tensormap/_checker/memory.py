@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from tensormap._layout.storage import FILE, HOST
 from tensormap._native.layout import parts_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from numpy.typing import NDArray
 
@@ -26,6 +26,8 @@ class Memory:
     array: NDArray[Any]
     # Where its first element lies, by address space. A mapped file has a second place, in the file.
     places: dict[object, int]
+    # Whether the view has left these bytes since: `resize_` frees a tensor's, for example.
+    has_moved: Callable[[], bool]
 
     def bytes(self) -> NDArray[np.uint8]:
         """The same memory, with the `long_axes` and then an axis for an item's bytes."""
@@ -36,11 +38,12 @@ class Memory:
         array = self.array
         return [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
 
-    def index_of_first(self, chosen: NDArray[np.bool_]) -> list[int]:
-        """The array's index of the first element chosen by a mask that has the `long_axes`."""
+    def count(self, chosen: NDArray[np.bool_], verb: str) -> str:
+        """In words, the elements chosen by a mask that has the `long_axes`."""
         first = np.unravel_index(np.argmax(chosen), chosen.shape)
         found = dict(zip(self.long_axes(), first, strict=True))
-        return [int(found.get(axis, 0)) for axis in range(self.array.ndim)]
+        index = [int(found.get(axis, 0)) for axis in range(self.array.ndim)]
+        return f"{chosen.sum():,} of {chosen.size:,} elements {verb}, the first at {index}"
 
     def shared_with(self, others: Iterable[Memory]) -> NDArray[np.bool_]:
         """Which of `bytes()` belong to one of `others` too."""
@@ -63,7 +66,8 @@ class Memory:
     def part(self, array: NDArray[Any]) -> Memory:
         """A view of this memory's array."""
         shift = array.ctypes.data - self.places[None]
-        return Memory(array, {space: start + shift for space, start in self.places.items()})
+        places = {space: start + shift for space, start in self.places.items()}
+        return replace(self, array=array, places=places)
 
     def _bounds(self, space: object) -> tuple[int, int]:
         low, high = np.lib.array_utils.byte_bounds(self.array)
@@ -86,18 +90,24 @@ class Memory:
 def memories(view: Any) -> list[Memory]:
     """The pieces of host memory behind a view: none if it is empty, two if it is masked."""
     found: list[Memory] = []
-    for storage, offset, itemsize, shape, strides in parts_of(view):
+    parts = parts_of(view)
+
+    def has_moved() -> bool:
+        return parts_of(view) != parts
+
+    for storage, offset, itemsize, shape, strides in parts:
         if 0 in shape or not itemsize:
             continue
         if storage[0] == FILE:
             found[-1].places[storage] = offset
         elif storage[0] == HOST and isinstance(view, np.ndarray) and not found:
-            found.append(Memory(np.asarray(view), {None: offset}))
+            found.append(Memory(np.asarray(view), {None: offset}, has_moved))
         elif storage[0] == HOST:
             dtype = dtype_of(view, itemsize)
             if str(getattr(view, "dtype", "")).endswith("bfloat16"):
                 dtype = np.dtype(np.float16)  # the same poison suits both
-            found.append(Memory(_array_at(offset, shape, strides, dtype.str, view), {None: offset}))
+            array = _array_at(offset, shape, strides, dtype.str, view)
+            found.append(Memory(array, {None: offset}, has_moved))
     return found
 
 
@@ -115,6 +125,14 @@ def whole_array(view: Any) -> Any:
 def owns_memory(array: object) -> bool:
     """Whether its memory lasts as long as it does. A mapping can be closed under an array."""
     return _is_tensor(array) or (isinstance(array, np.ndarray) and array.flags.owndata)
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an array or a plain, dense tensor. It runs none of the value's own code."""
+    torch = sys.modules.get("torch")
+    if torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter):
+        return bool(value.layout == torch.strided)
+    return issubclass(type(value), np.ndarray)
 
 
 def _is_tensor(view: object) -> bool:

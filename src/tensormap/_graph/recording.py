@@ -50,7 +50,10 @@ class Recording:
     tasks: list[TaskRecord] = field(default_factory=list)
     method: str = "exact"
     workers: int = 0  # 0 for a capture
+    cpus: int = 0  # that the process could use; 0 if unknown
     window: int = 0
     gil: bool = True  # False on a free-threaded interpreter
     window_wait: float = 0.0  # seconds that submit spent blocked on a full window
     dropped: int = 0  # tasks that ran unrecorded, past the limit
+    checked: bool = False  # the times include those of check=True
+    runs: int = 1  # how many runtimes' recordings were joined to make this one

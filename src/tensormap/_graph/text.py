@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 
 # What a terminal would obey, XML refuses or UTF-8 cannot encode. Tab and newline stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_LONGEST_SOURCE = 200
 
 
 def printable(text: str) -> str:
     """A user's text, with control characters spelt out as in Python."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def source_text(file: str, line: int) -> str:
+    """The code on a line, or "" if its file cannot be read."""
+    return linecache.getline(file, line).strip()[:_LONGEST_SOURCE]
 
 
 def count(number: int, noun: str) -> str:

@@ -46,6 +46,11 @@ class Gate:
         with self._lock:
             return list(self._results.conflicting(tracked, before))
 
+    def tracked(self, task: Future[Any]) -> list[Tracked]:
+        """A running task's arguments, with those that it got from futures."""
+        with self._lock:
+            return tracked_of(task) + self._results.of(task)
+
     def admit(self, engine: Engine, task: Future[Any]) -> int | TaskSkipped | None:
         """None to run the task, the id of a task to wait for first, or the reason to skip it."""
         with self._lock:

@@ -126,6 +126,8 @@ class Runtime(Engine):
             if view is None:
                 self._block(partial(self._wait_for_all_before, end), tick=tick)
                 error = self._gate.report_all(self, end)
+                if self._checker is not None:
+                    self._checker.waited()
             else:
                 error = self._wait_for_view(view, end, tick)
         self._rest_if_idle()
@@ -229,6 +231,7 @@ class Runtime(Engine):
             window=self._window,
             window_wait=self._window_wait_ns / 1e9,
             dropped=self._next_id - len(tasks) if self._recorder.full else 0,
+            checked=self._checker is not None,
         )
 
     # Waiting
@@ -316,8 +319,9 @@ class Runtime(Engine):
                 stack.enter_context(torch.inference_mode(bool(modes & _INFERENCE_MODE)))
                 stack.enter_context(torch.set_grad_enabled(bool(modes & _GRAD_ENABLED)))
             if self._checker is not None:
-                where = name_of(task._fn), *task._location
-                stack.enter_context(self._checker.checking(*where, task._tracked))
+                fn = task._fn.fn if isinstance(task._fn, Call) else task._fn
+                about = fn, name_of(fn), task._location, self._gate.tracked(task)
+                stack.enter_context(self._checker.checking(*about))
             return task._invoke()
 
 

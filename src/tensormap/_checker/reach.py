@@ -1,0 +1,74 @@
+"""The arrays that a function can reach without being passed them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from tensormap._checker.memory import is_array
+
+_MOST_VISITS = 2000  # objects looked at for one task
+_MOST_ITEMS = 64  # of one container
+
+
+def reachable_arrays(fn: Any) -> Iterator[tuple[str, Any]]:
+    """Each array with its name in the source, the nearest first. It runs none of the user's code.
+
+    It follows closures, defaults, the globals that the code names, containers, attributes, and the
+    functions that these lead to in the same file.
+    """
+    queue, seen, file = [("self", fn)], {id(fn)}, None
+    for name, value in islice(queue, _MOST_VISITS):  # the queue grows meanwhile
+        if is_array(value):
+            yield name, value
+            continue
+        if type(value) is FunctionType:
+            file = file or value.__code__.co_filename
+            if value.__code__.co_filename != file and not hasattr(value, "__wrapped__"):
+                continue
+        for link in _links(name, value):
+            if id(link[1]) not in seen:
+                seen.add(id(link[1]))
+                queue.append(link)
+
+
+def _links(name: str, value: Any) -> list[tuple[str, Any]]:
+    kind = type(value)
+    if kind is FunctionType:
+        return list(_variables(value))
+    if kind is MethodType:
+        return [(name, value.__func__), ("self", value.__self__)]
+    if kind is partial:
+        return [(name, value.func)]  # its arguments are tracked
+    if kind in (list, tuple):
+        return [(f"{name}[{index}]", item) for index, item in enumerate(value[:_MOST_ITEMS])]
+    if kind is dict:
+        items = list(islice(value.items(), _MOST_ITEMS))
+        return [(f"{name}[{repr(k) if type(k) in (str, int) else '…'}]", v) for k, v in items]
+    if issubclass(kind, type | ModuleType):
+        return []
+    with suppress(AttributeError):
+        attributes = list(islice(object.__getattribute__(value, "__dict__").items(), _MOST_ITEMS))
+        return [(f"{name}.{key}", item) for key, item in attributes]
+    return []
+
+
+def _variables(fn: FunctionType) -> Iterator[tuple[str, Any]]:
+    code, defaults = fn.__code__, fn.__defaults__ or ()
+    for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            yield name, cell.cell_contents
+    yield from zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
+    yield from (fn.__kwdefaults__ or {}).items()
+    yield from ((name, fn.__globals__[name]) for name in _names(code) if name in fn.__globals__)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
