@@ -4,12 +4,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from tensormap._cli import demo, info
+from tensormap._cli import demo, info, run
 from tensormap._native import __version__
 
 _COMMANDS = {
     "demo": (demo, "fit a division layer in parallel, and compare with the same calls in order"),
     "info": (info, "print the version, instruction set and cores, or the flags for C programs"),
+    "run": (run, "run a script, and show what limited it or check its marks"),
 }
 
 

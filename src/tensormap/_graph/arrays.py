@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensormap._graph.recording import IDENTITY_TILE
 from tensormap._layout import LogicalTensor, Region
 from tensormap._layout.geometry import Geometry
 
@@ -37,6 +38,16 @@ def geometry_of(view: LogicalTensor | Region) -> Geometry:
     return view._geometry
 
 
+def is_object(view: LogicalTensor | Region) -> bool:
+    """Whether it stands for an object that is tracked by identity."""
+    return isinstance(view, Region) and view.tile == IDENTITY_TILE
+
+
+def root_of(view: LogicalTensor | Region) -> Geometry:
+    """The layout of the array that a view was cut from."""
+    return geometry_of(view) if isinstance(view, Region) else view._root.geometry
+
+
 def find_arrays(tasks: Iterable[TaskRecord]) -> list[list[Array]]:
     """The arrays, in groups that lie on the same addresses. Empty views belong to none.
 
@@ -48,8 +59,7 @@ def find_arrays(tasks: Iterable[TaskRecord]) -> list[list[Array]]:
     for argument in distinct.values():
         view, geometry = argument.view, geometry_of(argument.view)
         if geometry.itemsize and 0 not in geometry.shape:
-            root = geometry if isinstance(view, Region) else view._root.geometry
-            by_root[place_of(view), argument.allocation, root].append(argument)
+            by_root[place_of(view), argument.allocation, root_of(view)].append(argument)
     storages: defaultdict[object, defaultdict[object, list[Array]]]
     storages = defaultdict(lambda: defaultdict(list))
     for ((storage, shift), allocation, root), arguments in by_root.items():

@@ -1,0 +1,157 @@
+"""`tensormap run`: record or check a script that does not ask for it."""
+
+from __future__ import annotations
+
+import argparse
+import builtins
+import os
+import sys
+import threading
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from tensormap._checker import CheckError
+from tensormap._graph import Graph
+from tensormap._graph.joined import join
+from tensormap._graph.text import count, printable
+from tensormap._report.output import check_writable
+from tensormap._runtime.observe import observing
+
+if TYPE_CHECKING:
+    from tensormap._runtime import Runtime
+
+_FAILED, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--report FILE] [--trace FILE] [--check] script.py [args ...]"
+    parser.epilog = "With no option, it prints what limited the run. It exits as the script does."
+    parser.add_argument("--report", metavar="FILE", help="write the HTML report")
+    parser.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
+    parser.add_argument("--check", action="store_true", help="verify In and Out marks (slow)")
+    # One list, since argparse would drop a "--" that follows a positional of its own.
+    parser.add_argument(
+        "argv", nargs=argparse.REMAINDER, metavar="script.py", help="the script, and its arguments"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    argv = args.argv[1:] if args.argv[:1] == ["--"] else args.argv
+    try:
+        source = _read_script(argv)
+        paths = _claim({"report": args.report, "trace": args.trace}, script=argv[0])
+    except (OSError, ValueError) as error:
+        _say(str(error))
+        return _BAD_USAGE
+    record, process, title = bool(paths) or not args.check, os.getpid(), Path(argv[0]).name
+    status, runtimes = _run_observed(source, argv, record, args.check)
+    if os.getpid() != process:  # a child that the script forked has come back through here
+        return status
+    if not runtimes:
+        _say("the script made no tm.Runtime")
+    elif args.check and not status:
+        _say(f"checked {count(sum(rt._next_id for rt in runtimes), 'task')}")
+    if record:
+        graph = Graph(join([rt.graph._snapshot() for rt in runtimes]))
+        if not _save(graph, paths, title):
+            status = status or _FAILED
+        if graph.tasks and not args.check:
+            _say(f"what limited {title}\n\n{graph.summary()}")
+    return status
+
+
+def _read_script(argv: list[str]) -> bytes:
+    if not argv:
+        raise ValueError("run: name the script to run")
+    try:
+        return Path(argv[0]).read_bytes()
+    except OSError as error:
+        raise OSError(f"cannot read {argv[0]!r}: {error.strerror}") from None
+
+
+def _claim(outputs: dict[str, str | None], script: str) -> dict[str, Path]:
+    """The files to write, as absolute paths: the script may change the current folder."""
+    paths, taken = {}, {os.path.realpath(script): "script"}
+    for kind, path in outputs.items():
+        if path is None:
+            continue
+        check_writable(path)
+        if (other := taken.setdefault(os.path.realpath(path), kind)) != kind:
+            raise ValueError(f"cannot write the {kind} to {path!r}: that is the {other}")
+        paths[kind] = Path(path).absolute()
+    return paths
+
+
+def _run_observed(
+    source: bytes, argv: list[str], record: bool, check: bool
+) -> tuple[int, list[Runtime]]:
+    """The script's exit status, and its runtimes with every task finished."""
+    status = 0
+    try:
+        with observing(record, check) as runtimes:
+            status = _run_as_main(source, argv)
+            # As the interpreter does at exit: the script's threads may have more to submit.
+            threading._shutdown()  # type: ignore[attr-defined]
+    except KeyboardInterrupt as error:
+        _show(error)
+        status = _INTERRUPTED
+    except BaseException as error:  # from closing a runtime that the script left open
+        _say("a task failed, and nobody waited for it:")
+        _show(error)
+        status = status or (_FAILED if isinstance(error, CheckError) else 0)
+    return status, runtimes
+
+
+def _run_as_main(source: bytes, argv: list[str]) -> int:
+    """Do what `python script.py` does. Unlike runpy's, this __main__ outlives the script."""
+    file, module = os.path.abspath(argv[0]), ModuleType("__main__")
+    loader = SourceFileLoader("__main__", file)
+    vars(module).update(__file__=file, __cached__=None, __builtins__=builtins, __loader__=loader)
+    sys.modules["__main__"], sys.argv = module, argv
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(file))
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return request.code or 0
+        print(request.code, file=sys.stderr)
+        return _FAILED
+    except KeyboardInterrupt:
+        raise  # `observing` cancels the tasks that have not started
+    except BaseException as error:
+        _show(error)
+        return _FAILED
+    return 0
+
+
+def _show(error: BaseException) -> None:
+    """Print a traceback without this file's frames."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    sys.excepthook(type(error), error.with_traceback(frames), frames)
+
+
+def _save(graph: Graph, paths: dict[str, Path], title: str) -> bool:
+    """Write each file that can be written. False if one could not."""
+    saved = True
+    for kind, path in paths.items():
+        try:
+            graph.save_report(path, title=title) if kind == "report" else graph.save_trace(path)
+        except OSError as error:
+            _say(str(error))
+            saved = False
+        else:
+            _say(f"wrote the {kind} of {count(len(graph), 'task')} to {path}")
+    return saved
+
+
+def _say(text: str) -> None:
+    """Write to the real standard error, after what the script has printed."""
+    if sys.__stdout__ is not None and not sys.__stdout__.closed:
+        sys.__stdout__.flush()
+    if sys.__stderr__ is not None and not sys.__stderr__.closed:
+        print(f"tensormap: {printable(text)}", file=sys.__stderr__)
