@@ -1,7 +1,5 @@
 """The report, as headless Chromium shows it."""
 
-import re
-
 import numpy as np
 import pytest
 from graph.records import HOSTILE_NAMES, graph, reads, stencil, task, writes
@@ -149,14 +147,9 @@ def test_a_large_graph_is_aggregated_and_can_be_walked(show):
 
 def test_light_and_dark(show):
     page = show(graph(task()))
-
-    def is_dark():
-        settle(page)
-        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
-        return int(re.findall(r"\d+", colour)[0]) < 128
-
-    assert not is_dark()
+    red = "parseInt(getComputedStyle(document.body).backgroundColor.slice(4))"
+    assert page.evaluate(red) > 200
     page.emulate_media(color_scheme="dark")
-    assert is_dark()
+    page.wait_for_function(f"{red} < 50")
     page.click("#theme")
-    assert not is_dark()
+    assert page.evaluate(red) > 200

@@ -98,7 +98,8 @@ def test_usage_matches_a_count_of_every_second(plan):
         free = [t for t in tasks if now < t.start and all(tasks[i].end <= now for i in t.futures)]
         states = [0 for t in tasks if t.start <= now < t.end]
         states += sorted(1 if t.submitted <= now else 2 for t in free)
-        np.add.at(seconds, [*states, 3, 3, 3][:3], 1)
+        rest = states[0] or 3  # nobody is blocked unless a task runs
+        np.add.at(seconds, [*states, rest, rest][:3], 1)
     usage = measure_usage(graph(*tasks, workers=3)._analysis())
     shares = [usage.working, usage.starting, usage.unsubmitted, usage.blocked]
     assert shares == pytest.approx(seconds / seconds.sum())

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
+from tensormap._graph.arrays import is_object
 from tensormap._graph.edges import conflicts
 from tensormap._graph.paths import shortest_path
-from tensormap._graph.text import printable
+from tensormap._graph.text import printable, source_text
 from tensormap._layout import Region, explain
 
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis
-    from tensormap._graph.recording import Argument
+    from tensormap._graph.recording import Argument, TaskRecord
 
 Kind = Literal["conflict", "future", "path", "independent"]
 _STEPS_SHOWN = 12
@@ -66,9 +67,9 @@ def _direct(analysis: Analysis, first: int, last: int) -> Reason | None:
     opening = f"Task {_title(analysis, last)} follows task {_title(analysis, first)}"
     pairs = list(conflicts(earlier, later, "exact"))
     if not pairs and first in later.futures:
-        text = f"{opening}: it takes that task's future.\n"
-        text += f"  task {first} at {sources[0]}\n  task {last} at {sources[1]}"
-        return Reason("future", (first, last), sources, text)
+        lines = [f"{opening}: it takes that task's future."]
+        lines += _submission(f"task {first}", earlier) + _submission(f"task {last}", later)
+        return Reason("future", (first, last), sources, "\n".join(lines))
     if not pairs and first in analysis.before[last]:
         pairs = list(conflicts(earlier, later, method))
     if not pairs:
@@ -76,9 +77,11 @@ def _direct(analysis: Analysis, first: int, last: int) -> Reason | None:
     # A flow of data says most, and "read after write" sorts first.
     a, b = min(pairs, key=lambda pair: _hazard(*pair))
     lines = [f"{opening}: {_hazard(a, b)}."]
-    lines += [f"  {_access(first, a)} at {sources[0]}", f"  {_access(last, b)} at {sources[1]}"]
+    lines += _submission(_access(first, a), earlier) + _submission(_access(last, b), later)
     found, elements = explain(a.view, b.view), None
-    if found.index_a is not None and found.index_b is not None:
+    if is_object(a.view):
+        lines.append(f"  {a.name} and {b.name} are the same object")
+    elif found.index_a is not None and found.index_b is not None:
         elements = found.index_a, found.index_b
         lines.append(f"  {_element(a, elements[0])} is {_element(b, elements[1])}")
     elif found.verdict == "disjoint":
@@ -89,6 +92,11 @@ def _direct(analysis: Analysis, first: int, last: int) -> Reason | None:
     return Reason(
         "conflict", (first, last), sources, text, _hazard(a, b), (a.name, b.name), elements
     )
+
+
+def _submission(subject: str, task: TaskRecord) -> list[str]:
+    code = source_text(task.file, task.line)
+    return [f"  {subject} at {task.file}:{task.line}", *[f"      {code}"] * bool(code)]
 
 
 def _hazard(first: Argument, second: Argument) -> str:

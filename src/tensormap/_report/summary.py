@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.analysis import ran
 from tensormap._graph.edges import conflicts, find_dependencies
-from tensormap._graph.joined import JoinedRecording
 from tensormap._graph.methods import method_cost
 from tensormap._graph.text import count, duration, printable
 from tensormap._layout import Region
@@ -26,6 +25,7 @@ _LIMITING = 0.15  # a cause that costs this share of the workers' time limits th
 _SMALL_TASK = 50e-6  # seconds: below this, handing a task over costs about as much as running it
 _WORTH_SAYING = 1.2  # the gain in parallelism for which other marks or another method is advised
 _EDGES_EXAMINED = 2000
+_TASKS_WAIT = "Tasks wait"
 
 
 class Finding(NamedTuple):
@@ -61,7 +61,8 @@ def summarise(analysis: Analysis) -> Summary:
         _critical_path(analysis, usage),
         *(_idle_workers(analysis, usage) if usage else ()),
     ]
-    findings.sort(key=lambda finding: -finding.cost)
+    # A task may be meant to wait, so any other limit says more.
+    findings.sort(key=lambda f: (not f.limiting, f.title == _TASKS_WAIT, -f.cost))
     return Summary(_headline(analysis, usage, findings[0]), [*findings, *_caveats(analysis)], usage)
 
 
@@ -135,7 +136,14 @@ def _stalls(analysis: Analysis, usage: Usage) -> Iterator[Finding]:
         return
     # Threads that take turns use one core between them. Threads that sleep use none.
     cores = usage.python_cpu / max(usage.active, 1e-9)
-    if analysis.recording.gil and usage.workers > 1 and 0.5 < cores < 1.3:
+    cpus, in_use = analysis.recording.cpus, usage.working * usage.workers
+    if 0 < cpus < usage.workers and in_use > 0.75 * cpus:
+        title = "The number of cores"
+        text = (
+            f"The {usage.workers} workers share {count(cpus, 'core')}, and kept {in_use:.1f} busy. "
+            "More workers than cores help only tasks that wait."
+        )
+    elif analysis.recording.gil and usage.workers > 1 and 0.5 < cores < 1.3:
         title = "The GIL"
         text = (
             f"Python tasks used {cores:.1f} cores between them, and workers waited {lost:.0%} of "
@@ -144,7 +152,7 @@ def _stalls(analysis: Analysis, usage: Usage) -> Iterator[Finding]:
             "free-threaded Python."
         )
     elif usage.stalled >= usage.starting:
-        title = "Tasks wait"
+        title = _TASKS_WAIT
         text = (
             f"Workers spent {usage.stalled:.0%} of the time inside a task but off the CPU: asleep, "
             "or waiting for I/O, a lock, the GIL or a free core."
@@ -153,7 +161,7 @@ def _stalls(analysis: Analysis, usage: Usage) -> Iterator[Finding]:
         title = "Tasks are slow to start"
         text = (
             f"Workers idled {usage.starting:.0%} of the time though a task was ready. They were "
-            "waking, or waiting for the GIL or a free core, or check=True was at work."
+            "waking, or waiting for the GIL or a free core."
         )
     yield Finding(title, text, lost)
 
@@ -223,6 +231,11 @@ def _caveats(analysis: Analysis) -> Iterator[Finding]:
                 text += f"submitted at {task.file}:{task.line}."
                 break
         yield Finding("Not every task was done", text)
+    if recording.checked:
+        yield Finding(
+            "The run was checked",
+            "Tasks ran one at a time, and their times include the checks. Measure without check.",
+        )
     if recording.dropped:
         yield Finding(
             "Recording stopped at its limit",
@@ -235,7 +248,7 @@ def _caveats(analysis: Analysis) -> Iterator[Finding]:
             f"The search ran out of budget in {count(overruns, 'test')}. "
             "Those views count as overlapping, so some edges may be false.",
         )
-    if isinstance(recording, JoinedRecording):
+    if recording.runs > 1:
         yield Finding(
             "Several runtimes",
             f"The tasks of {recording.runs} runtimes are shown one runtime after another, "

@@ -22,7 +22,7 @@ class Usage(NamedTuple):
     stalled: float  # in a task, off the CPU
     starting: float  # idle, though a task was ready
     unsubmitted: float  # idle, though a task could have run had it been submitted
-    blocked: float  # idle, with every task that was left waiting for another
+    blocked: float  # idle, with every task that was left waiting for a running one
 
 
 def measure_usage(analysis: Analysis) -> Usage:
@@ -50,6 +50,9 @@ def measure_usage(analysis: Analysis) -> Usage:
     idle = np.maximum(workers - running, 0)
     starting = np.minimum(idle, between(ready, start))
     unsubmitted = np.minimum(idle - starting, between(free, ready))
+    # While no task runs, what holds up the next one holds up its dependants too.
+    starting = np.where((running == 0) & (starting > 0), idle - unsubmitted, starting)
+    unsubmitted = np.where(running == 0, idle - starting, unsubmitted)
     cpu = np.minimum(end - start, [np.inf if task.cpu is None else task.cpu for task in tasks])
     wall = max(float(seconds.sum()), 1e-9)
     parts = [cpu.sum(), (end - start - cpu).sum()]

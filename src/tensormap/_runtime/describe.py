@@ -6,7 +6,7 @@ from typing import Any
 
 from tensormap._graph.recording import Argument, Recording, TaskRecord
 from tensormap._layout import LogicalTensor, Region
-from tensormap._native.runtime import Recorder
+from tensormap._native.runtime import Recorder, usable_cpus
 from tensormap._runtime.calls import Call, name_of, parameter_name
 from tensormap._runtime.future import Future
 
@@ -27,7 +27,7 @@ def describe(
 
 def new_recording(tasks: list[TaskRecord], **settings: Any) -> Recording:
     gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    return Recording(tasks, gil=gil, **settings)
+    return Recording(tasks, gil=gil, cpus=usable_cpus(), **settings)
 
 
 def read_log(recorder: Recorder) -> list[TaskRecord]:
