@@ -7,9 +7,7 @@
 
 #include <cstdint>
 
-#if defined(TENSORMAP_INTRINSICS)
-#include TENSORMAP_INTRINSICS  // a portable stand-in, for tests
-#elif defined(__x86_64__)
+#if defined(__x86_64__)
 #include <immintrin.h>
 #elif defined(TENSORMAP_NEON)
 #include <arm_neon.h>

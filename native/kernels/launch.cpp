@@ -1,0 +1,90 @@
+#include "kernels/launch.h"
+
+#include <bit>
+#include <cstdio>
+#include <thread>
+
+#include "kernels/thread_pool.h"
+
+namespace tensormap::kernels {
+namespace {
+
+thread_local Launch* this_launch = nullptr;
+thread_local int this_core = 0;
+
+}  // namespace
+
+std::vector<int> cores_in(uint32_t mask) {
+  std::vector<int> cores;
+  for (; mask; mask &= mask - 1) cores.push_back(std::countr_zero(mask));
+  return cores;
+}
+
+int rank_in(uint32_t mask, int core) {
+  if (core < 0 || core >= Launch::kCores || !(mask >> core & 1)) return -1;
+  return std::popcount(mask & ((1u << core) - 1));
+}
+
+Launch* Launch::current() { return this_launch; }
+int Launch::current_core() { return this_core; }
+
+void Launch::run(const std::function<void()>& body) {
+  std::vector<std::thread> threads;
+  std::exception_ptr failure;
+  try {
+    const std::lock_guard gate(mutex_);
+    for (int core : cores_in(mask_)) threads.emplace_back([&, core] { serve(core, body); });
+    all_started_ = true;
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  for (std::thread& thread : threads) thread.join();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Launch::serve(int core, const std::function<void()>& body) {
+  if (const std::lock_guard gate(mutex_); !all_started_) return;
+  this_launch = this;
+  this_core = core;
+  move_to_cpu(core);
+  body();
+  this_launch = nullptr;
+  const std::lock_guard lock(mutex_);
+  running_ &= ~(1u << core);
+  break_deadlock();
+}
+
+bool Launch::meet(Barrier barrier) {
+  const uint32_t me = 1u << this_core;
+  std::unique_lock lock(mutex_);
+  barriers_[this_core] = barrier;
+  waiting_ |= me;
+  stranded_ &= ~me;
+  uint32_t here = 0;
+  for (int core = 0; core < kCores; ++core) {
+    if (barriers_[core] == barrier) here |= waiting_ & 1u << core;
+  }
+  if (std::popcount(here) >= barrier.cores) release(here);
+  break_deadlock();
+  released_.wait(lock, [&] { return !(waiting_ & me); });
+  return !(stranded_ & me);
+}
+
+void Launch::release(uint32_t cores) {
+  waiting_ &= ~cores;
+  released_.notify_all();
+}
+
+void Launch::break_deadlock() {
+  if (!waiting_ || waiting_ != running_) return;
+  deadlocked_ = true;
+  stranded_ |= waiting_;
+  release(waiting_);
+}
+
+void Launch::report(const char* error) {
+  const std::lock_guard lock(mutex_);
+  if (!*first_error_) std::snprintf(first_error_, sizeof first_error_, "%s", error);
+}
+
+}  // namespace tensormap::kernels

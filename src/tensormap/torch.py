@@ -1,0 +1,104 @@
+"""Division for PyTorch, with `tm.div_grad` as its backward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensormap import _kernels
+from tensormap._kernels import formula
+
+__all__ = ["div"]
+
+_DTYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
+
+
+def div(a: Tensor | float, b: Tensor | float) -> Tensor:
+    """`a / b`, with gradients that do not overflow or underflow on the way to their values.
+
+    It broadcasts and promotes types as `torch.div` does, except that a Python number is first
+    rounded to the result's dtype. On the CPU the backward pass is `tm.div_grad`; on other devices
+    it is a formula in torch operations that keeps the same range.
+
+    Raises:
+        TypeError: An argument is not a tensor or a real number, or is complex.
+
+    >>> import torch, tensormap.torch
+    >>> b = torch.tensor(1e-20, requires_grad=True)
+    >>> tensormap.torch.div(torch.tensor(1.0), b).backward(torch.tensor(1e-10))
+    >>> f"{b.grad:.3g}"
+    '-1e+30'
+    """
+    for name, value in ("a", a), ("b", b):
+        if not isinstance(value, Tensor | float | int):
+            kind = type(value).__name__
+            raise TypeError(f"div: {name} must be a tensor or a real number, not {kind}")
+    dtype = torch.div(_stand_in(a), _stand_in(b)).dtype
+    if dtype not in _DTYPES:
+        raise TypeError(f"div: a / b is {dtype}, but must be float16, bfloat16, float32 or float64")
+    tensors = [x for x in (a, b) if isinstance(x, Tensor)]
+    device = next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
+    quotient: Tensor = _div(_converted(a, dtype, device), _converted(b, dtype, device))
+    return quotient
+
+
+def _stand_in(x: Tensor | float) -> Tensor | float:
+    """What promotes as `x` does, and costs nothing to divide."""
+    if not isinstance(x, Tensor):
+        return x
+    return torch.ones((1,) if x.ndim else (), dtype=x.dtype, device="cpu")
+
+
+def _converted(x: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    if not isinstance(x, Tensor):
+        return torch.tensor(x, dtype=dtype, device=device)
+    return x.to(device if x.ndim == 0 else x.device, dtype)
+
+
+@torch.library.custom_op("tensormap::div", mutates_args=())
+def _div(a: Tensor, b: Tensor) -> Tensor:
+    return a / b
+
+
+@torch.library.custom_op("tensormap::div_grad", mutates_args=())
+def _div_grad(dy: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    return formula.div_grad(dy, x1, x2)
+
+
+def _like_inputs(dy: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.empty_like(x1), torch.empty_like(x2)
+
+
+@_div_grad.register_kernel("cpu")
+def _div_grad_on_cpu(dy: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    # The kernel's own outputs get huge pages, but a compiled graph counts on torch's strides.
+    out = None if x1.is_contiguous() and x2.is_contiguous() else _like_inputs(dy, x1, x2)
+    return _kernels.div_grad(dy, x1, x2, out=out)
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: object) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _div_backward(ctx: Any, dy: Tensor) -> Any:
+    return _div_grad(dy, *ctx.saved_tensors)
+
+
+def _div_grad_backward(ctx: Any, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the sum of `u dy / x2 - v dy x1 / x2²`."""
+    dy, x1, x2 = ctx.saved_tensors
+
+    def term(p: Tensor, q: Tensor) -> Tensor:
+        """`-p q / x2²` on the broadcast shape."""
+        product: Tensor = _div_grad(*(x.expand_as(dy) for x in (p, q, x2)))[1]
+        return product
+
+    along_x1 = term(v, dy)
+    along_x2 = term(u, dy) - 2 * along_x1 * (x1 / x2)
+    return u / x2 + term(v, x1), along_x1.sum_to_size(x1.shape), along_x2.sum_to_size(x2.shape)
+
+
+_div.register_fake(torch.div)
+_div.register_autograd(_div_backward, setup_context=_save_inputs)
+_div_grad.register_fake(_like_inputs)
+_div_grad.register_autograd(_div_grad_backward, setup_context=_save_inputs)
