@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensormap._graph.collector import collector_paused
 from tensormap._graph.recording import IDENTITY_TILE
 from tensormap._layout import LogicalTensor, Region
 from tensormap._layout.geometry import Geometry
@@ -48,6 +49,7 @@ def root_of(view: LogicalTensor | Region) -> Geometry:
     return geometry_of(view) if isinstance(view, Region) else view._root.geometry
 
 
+@collector_paused()
 def find_arrays(tasks: Iterable[TaskRecord]) -> list[list[Array]]:
     """The arrays, in groups that lie on the same addresses. Empty views belong to none.
 

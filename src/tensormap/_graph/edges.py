@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensormap._graph.collector import collector_paused
 from tensormap._layout import overlaps
 from tensormap._map import TensorMap
 
@@ -22,6 +23,7 @@ class Dependencies(NamedTuple):
     overruns: int  # overlap tests that ran out of budget and answered "may overlap"
 
 
+@collector_paused()
 def find_dependencies(
     tasks: Sequence[TaskRecord], arrays: list[list[Array]], method: str
 ) -> Dependencies:

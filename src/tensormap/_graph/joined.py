@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tensormap._graph.arrays import root_of
+from tensormap._graph.collector import collector_paused
 from tensormap._graph.recording import Argument, Recording
 
 if TYPE_CHECKING:
     from tensormap._layout.geometry import Geometry
 
 
+@collector_paused()
 def join(recordings: list[Recording]) -> Recording:
     """One run after another, under the method and window of the one with most tasks."""
     recordings = [recording for recording in recordings if recording.tasks]

@@ -216,6 +216,11 @@ class LogicalTensor(Described):
         """As `clone`: always a new storage, even if this view is contiguous already."""
         return _build(*_fresh(self.shape, self.dtype), "contiguous")
 
+    def _at(self, offset: int) -> LogicalTensor:
+        """What `of` gives for this layout at another address of the same array, but cheaper."""
+        geometry = Geometry(offset, *self._geometry[1:])
+        return _build(self._root, geometry, (Step("view", geometry.bounds()),), "raw")
+
     def _view(self, geometry: Geometry) -> LogicalTensor:
         return self._after(Step("view", geometry.bounds()), geometry)
 

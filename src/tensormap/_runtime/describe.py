@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from tensormap._graph.collector import collector_paused
 from tensormap._graph.recording import Argument, Recording, TaskRecord
 from tensormap._layout import LogicalTensor, Region
 from tensormap._native.runtime import Recorder, usable_cpus
@@ -30,10 +31,12 @@ def new_recording(tasks: list[TaskRecord], **settings: Any) -> Recording:
     return Recording(tasks, gil=gil, cpus=usable_cpus(), **settings)
 
 
+@collector_paused()
 def read_log(recorder: Recorder) -> list[TaskRecord]:
     descriptions, runs = recorder.snapshot()
     known: dict[Any, Argument] = {}
-    heads = [_read_description(*description, known)[:6] for description in descriptions]
+    alike: dict[Any, LogicalTensor] = {}  # by allocation and layout, less the address
+    heads = [_read_description(*description, known, alike)[:6] for description in descriptions]
     return [TaskRecord._make(heads[run[0]] + run[1:]) for run in runs]
 
 
@@ -44,6 +47,7 @@ def _read_description(
     native: bool,
     arrays: list[tuple[Any, ...]],
     known: dict[Any, Argument],
+    alike: dict[Any, LogicalTensor],
 ) -> TaskRecord:
     if isinstance(callee, TaskRecord):  # from the general path
         return callee
@@ -52,6 +56,10 @@ def _read_description(
         label = place if isinstance(place, str) else parameter_name(callee, place)
         key = label, mode, marked, allocation, layout
         if key not in known:
-            known[key] = Argument(label, mode, marked, LogicalTensor.of(phantom), allocation)
+            if (first := alike.get(pattern := (allocation, layout[8:]))) is None:
+                view = alike[pattern] = LogicalTensor.of(phantom)
+            else:
+                view = first._at(int.from_bytes(layout[:8], sys.byteorder))
+            known[key] = Argument(label, mode, marked, view, allocation)
         arguments.append(known[key])
     return TaskRecord(name or name_of(callee), *location, tuple(arguments), (), native)

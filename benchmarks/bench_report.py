@@ -1,0 +1,105 @@
+"""A report of 100,000 tasks: the time to write it, its size, and how quickly its page responds."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import duration, main, table, verdict
+
+import tensormap as tm
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from report.browser import chromium, find_chromium, settle
+
+TASKS = 100_000
+MOST_SECONDS, MOST_BYTES, MOST_DELAY = 10, 20e6, 0.2
+
+
+def touch(*arrays):
+    pass
+
+
+def stencil(rt):
+    """A loop that comes back to the same 200 views."""
+    a, b = np.zeros((2, 802, 64))
+    for _ in range(TASKS // 100):
+        for top in range(0, 800, 8):
+            rt.submit(touch, tm.In(a[top : top + 10]), tm.Out(b[top + 1 : top + 9]))
+        a, b = b, a
+
+
+def wavefront(rt):
+    """Three views a task, and no view twice."""
+    a = np.zeros((4 * 250 + 1, 4 * (TASKS // 250) + 1))
+    for i in range(1, a.shape[0], 4):
+        for j in range(1, a.shape[1], 4):
+            above, left = a[i - 1, j - 1 : j + 4], a[i : i + 4, j - 1]
+            rt.submit(touch, tm.In(above), tm.In(left), tm.Out(a[i : i + 4, j : j + 4]))
+
+
+def temporaries(rt):
+    """A new array for each task, often where a freed one was, and a table left unmarked."""
+    lookup = np.zeros(16)
+    for _ in range(TASKS):
+        rt.submit(touch, lookup, np.empty(16))
+
+
+def fan(rt):
+    """Two tasks with 50,000 edges each."""
+    a = np.zeros((TASKS // 2 - 1, 4))
+    for _ in range(2):
+        rt.submit(touch, tm.InOut(a))
+        for row in a:
+            rt.submit(touch, tm.InOut(row))
+
+
+def timed(action, *args):
+    start = time.perf_counter()
+    action(*args)
+    return time.perf_counter() - start
+
+
+def page_delays(path):
+    """The seconds to open the report, and the longest from an input to the frame that shows it."""
+
+    def show():
+        page.goto(path.as_uri())
+        page.wait_for_selector("body.ready")
+        settle(page)
+
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1400, "height": 900})
+        opening = timed(show)
+        box = page.locator("#timeline").bounding_box()
+        x, y = box["x"] + box["width"] / 2, box["y"] + 35
+        inputs = [(page.mouse.click, x, y), *[(page.mouse.wheel, 0, -300)] * 8]
+        inputs += [(page.mouse.wheel, 200, 0), (page.mouse.wheel, 0, 2400)]
+        inputs += [
+            (page.evaluate, f"location.hash = {task}") for task in (0, TASKS // 2, TASKS - 1)
+        ]
+        inputs += [(page.dispatch_event, "#details [data-edge]", "click")]
+        return opening, max(timed(act, *args) + timed(settle, page) for act, *args in inputs)
+
+
+def measure(program):
+    with tm.Runtime(record=True) as rt:
+        program(rt)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.html")
+        seconds = timed(lambda: rt.graph.save_report(path))  # reading the log and finding edges too
+        size, delays = path.stat().st_size, page_delays(path) if find_chromium() else None
+    met = seconds < MOST_SECONDS and size < MOST_BYTES and (not delays or delays[1] < MOST_DELAY)
+    shown = map(duration, delays) if delays else ["no Chromium"] * 2
+    return program.__name__, duration(seconds), f"{size / 1e6:.1f} MB", *shown, verdict(met)
+
+
+def section(program):
+    title = f"{TASKS:,} tasks: {program.__doc__}"
+    header = "Program", "Write", "Size", "Open", "Slowest input", "Under 10 s, 20 MB and 200 ms"
+    return lambda: table(title, header, [measure(program)])
+
+
+if __name__ == "__main__":
+    main({p.__name__: section(p) for p in (stencil, wavefront, temporaries, fan)}, __doc__)
