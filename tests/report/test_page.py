@@ -111,6 +111,17 @@ def test_false_edges_and_futures_say_what_they_are(show):
     assert heading(page) == "1 follows 0: no shared byte"
 
 
+def test_a_real_run_shows_its_source_lines_and_objects(show):
+    a, log = np.zeros((6, 8)), []
+    with tm.Runtime(record=True) as rt:
+        rt.submit(lambda part, log: None, tm.Out(a[:3]), tm.InOut(log))  # <b>first</b>
+        rt.submit(lambda part, log: None, tm.In(a[2:, 5:]), tm.InOut(log))
+    panel = show(rt.graph, "0-1").inner_text("#details")
+    assert "# <b>first</b>" in panel
+    assert "shared: 3 elements, the first at [2, 5]" in panel
+    assert "tracked by identity" in panel
+
+
 def test_the_timeline_zooms_pans_and_selects(show):
     page = show(graph(*(task(on=(0, i, i + 1)) for i in range(10)), workers=1))
     box, gutter = page.locator("#timeline").bounding_box(), 84

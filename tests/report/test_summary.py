@@ -18,15 +18,17 @@ def in_pairs(**fields):
     return [task(on=(i % 2, i // 2, i // 2 + 1), **fields) for i in STEPS]
 
 
-def in_turn(arguments=lambda i: (), length=1.0, late=False):
+def in_turn(arguments=lambda i: (), length=1.0, late=False, cpu=None):
     """Tasks of which one starts each second."""
-    return [task(*arguments(i), on=(0, i, i + length), submitted=i * late) for i in STEPS]
+    return [task(*arguments(i), on=(0, i, i + length), submitted=i * late, cpu=cpu) for i in STEPS]
 
 
 @pytest.mark.parametrize(
     ("tasks", "settings", "limit"),
     [
-        (in_pairs(cpu=1.0), {}, "is the number of workers"),
+        (in_pairs(cpu=0.5), {"cpus": 1}, ": the number of cores"),
+        (in_turn(lambda i: [updates(A)], cpu=0.0), {}, ": the critical path"),
+        (in_pairs(cpu=1.0), {}, ": the number of workers"),
         (in_pairs(cpu=0.5), {}, ": the GIL"),
         (in_turn(), {}, ": the GIL"),
         (in_pairs(cpu=0.5), {"gil": False}, ": tasks wait"),
@@ -36,11 +38,12 @@ def in_turn(arguments=lambda i: (), length=1.0, late=False):
         (in_turn(length=1e-6), {}, ": tasks are too small"),
         (in_turn(late=True), {}, ": tasks are submitted late"),
         (in_turn(late=True), {"window_wait": 7.0}, ": the window is too small"),
-        (in_pairs(cpu=1.0), {"window_wait": 3.0}, "is the number of workers"),
+        (in_pairs(cpu=1.0), {"window_wait": 3.0}, ": the number of workers"),
         (in_turn(lambda i: [updates(A)]), {}, ": the critical path"),
         (in_turn(lambda i: [updates(A, marked=False)]), {}, ": unmarked arguments"),
         (in_turn(lambda i: [updates(A, marked=False), writes(A)]), {}, ": the critical path"),
-        (in_turn(lambda i: [writes(A[:, i])]), {"method": "bbox"}, ": false edges"),
+        (in_turn(lambda i: [updates(A)], length=1e-6), {}, ": tasks are too small"),
+        (in_turn(lambda i: [updates(A[:, i], marked=False)]), {"method": "bbox"}, ": false edges"),
     ],
 )
 def test_the_headline_names_the_limit(tasks, settings, limit):

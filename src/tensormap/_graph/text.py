@@ -7,12 +7,18 @@ import re
 
 # What a terminal would obey, XML refuses or UTF-8 cannot encode. Tab and newline stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_LONGEST_SOURCE = 200
+_LONGEST_LABEL, _LONGEST_SOURCE = 22, 200
 
 
 def printable(text: str) -> str:
     """A user's text, with control characters spelt out as in Python."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shorten(name: str) -> str:
+    """A task's name as the label of a node."""
+    name = printable(name)
+    return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
 
 
 def source_text(file: str, line: int) -> str:

@@ -11,6 +11,7 @@ from string import Template
 from typing import TYPE_CHECKING
 
 from tensormap._graph.analysis import ran
+from tensormap._graph.collector import collector_paused
 from tensormap._graph.text import count, duration
 from tensormap._report.output import replacing
 from tensormap._report.overview import overview
@@ -37,6 +38,7 @@ _SHARES = {
 _NAMES_LISTED = 20
 
 
+@collector_paused()
 def save_report(analysis: Analysis, path: str | PathLike[str], title: str) -> None:
     with replacing(path) as file:
         summary, picture = summarise(analysis), overview(analysis)
@@ -45,6 +47,7 @@ def save_report(analysis: Analysis, path: str | PathLike[str], title: str) -> No
             title=escape(title),
             settings=escape(_settings(analysis)),
             headline=escape(summary.headline),
+            subhead=escape(summary.subhead),
             figures=_figures(analysis, summary.usage),
             usage=_usage(summary.usage) if summary.usage else "",
             findings="\n".join(map(_finding, summary.findings)),
@@ -89,7 +92,7 @@ def _usage(usage: Usage) -> str:
     for name, label in _SHARES.items():
         share = getattr(usage, name)
         if share >= 0.005:
-            bar += f'<i class="{name}" style="flex:{share:.4f}" title="{label}"></i>'
+            bar += f'<i class="{name}" style="flex:{100 * share:.2f}" title="{label}"></i>'
             key += f'<li><i class="swatch {name}"></i>{label} <b>{share:.0%}</b></li>'
     return f'<div class="bar">{bar}</div><ul class="key">{key}</ul>'
 

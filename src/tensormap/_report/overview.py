@@ -7,14 +7,14 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.paths import transitive_reduction
-from tensormap._graph.text import count
+from tensormap._graph.text import count, shorten
 from tensormap._report.palette import OTHER, colours
 
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis
 
-_MAX_COLUMNS, _MAX_ROWS, _MAX_EDGES = 48, 40, 2500  # of a picture with every task in it
-_STAGES = 10  # the columns of a picture of groups
+_MAX_COLUMNS, _MAX_ROWS, _MAX_EDGES = 64, 72, 2500  # of a picture with every task in it
+_MOST_STAGES, _LETTERS_ACROSS = 10, 140  # of a picture of groups
 
 
 class Node(NamedTuple):
@@ -67,7 +67,9 @@ def _every_task(analysis: Analysis) -> Overview:
 
 def _groups(analysis: Analysis, steps: int) -> Overview:
     """A node for the tasks of one name in one stage, which is a range of depths."""
-    colour, path, stages = colours(analysis), analysis.critical_path, min(steps, _STAGES)
+    colour, path = colours(analysis), analysis.critical_path
+    letters = max(len(shorten(name)) for name in colour if colour[name] != OTHER)
+    stages = min(steps, _MOST_STAGES, _LETTERS_ACROSS // (letters + 7))
     members: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
     for index, (task, depth) in enumerate(zip(analysis.tasks, analysis.depths, strict=True)):
         members[depth * stages // steps, colour[task.name]].append(index)
@@ -79,7 +81,7 @@ def _groups(analysis: Analysis, steps: int) -> Overview:
             group[index] = len(nodes)
         chosen = max(tasks, key=lambda index: (index in on_path, analysis.costs[index]))
         name = "others" if fill == OTHER else analysis.tasks[chosen].name
-        nodes.append(Node(stage, name, len(tasks), chosen, fill, chosen in on_path))
+        nodes.append(Node(stage, name, len(tasks), chosen, fill, False))
     examples = {
         (group[a], group[b]): (a, b) for b, others in enumerate(analysis.before) for a in others
     }

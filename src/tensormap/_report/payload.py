@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import count, pairwise
 from typing import TYPE_CHECKING, Any
 
-from tensormap._graph.arrays import geometry_of, place_of
-from tensormap._graph.text import printable
+from tensormap._graph.arrays import geometry_of, is_object, place_of
+from tensormap._graph.text import printable, source_text
 from tensormap._layout import Region
 from tensormap._report.palette import colours
 from tensormap._report.schedule import STEP, schedule
@@ -47,6 +47,7 @@ def payload(analysis: Analysis) -> dict[str, Any]:
         "names": [printable(name) for name in names],
         "colours": list(colour.values()),
         "sources": [printable(f"{file}:{line}") for file, line in sources],
+        "code": [printable(source_text(*source)) for source in sources],
         "statuses": list(statuses),
         "critical": analysis.critical_path,
         "lanes": slots.lanes,
@@ -83,6 +84,7 @@ def _views(analysis: Analysis) -> tuple[dict[str, Any], dict[int, int]]:
                     "known": bool(array.allocation),
                     "origin": drawn.offset - zero,
                     "layout": layouts[drawn[1:]],
+                    "object": is_object(view),
                     "inferred": drawn != array.whole,
                     "dtype": None
                     if isinstance(view, Region)

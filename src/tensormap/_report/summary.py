@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.analysis import ran
+from tensormap._graph.collector import collector_paused
 from tensormap._graph.edges import conflicts, find_dependencies
 from tensormap._graph.methods import method_cost
 from tensormap._graph.text import count, duration, printable
@@ -25,6 +26,7 @@ _LIMITING = 0.15  # a cause that costs this share of the workers' time limits th
 _SMALL_TASK = 50e-6  # seconds: below this, handing a task over costs about as much as running it
 _WORTH_SAYING = 1.2  # the gain in parallelism for which other marks or another method is advised
 _EDGES_EXAMINED = 2000
+_NAMED = 4  # unmarked arguments in one finding
 _TASKS_WAIT = "Tasks wait"
 
 
@@ -41,17 +43,20 @@ class Finding(NamedTuple):
 @dataclass
 class Summary:
     headline: str
-    findings: list[Finding]  # the costliest first
+    subhead: str
+    findings: list[Finding]  # the main limit first
     usage: Usage | None  # None if no task ran
 
     def __str__(self) -> str:
-        paragraphs = [self.headline, *(f"{title}. {text}" for title, text, _ in self.findings)]
+        paragraphs = [f"{self.headline} {self.subhead}".rstrip()]
+        paragraphs += [f"{title}. {text}" for title, text, _ in self.findings]
         return "\n\n".join(textwrap.fill(printable(text), 100) for text in paragraphs)
 
 
+@collector_paused()
 def summarise(analysis: Analysis) -> Summary:
     if not analysis.tasks:
-        return Summary("No task was recorded.", [], None)
+        return Summary("No task was recorded.", "", [], None)
     usage = measure_usage(analysis) if analysis.timed else None
     # A needless edge costs no more than all edges do. Without times, it is always worth a warning.
     edge_cost = usage.blocked if usage else 1.0
@@ -63,21 +68,22 @@ def summarise(analysis: Analysis) -> Summary:
     ]
     # A task may be meant to wait, so any other limit says more.
     findings.sort(key=lambda f: (not f.limiting, f.title == _TASKS_WAIT, -f.cost))
-    return Summary(_headline(analysis, usage, findings[0]), [*findings, *_caveats(analysis)], usage)
+    headline, subhead = _headline(analysis, usage, findings[0])
+    return Summary(headline, subhead, [*findings, *_caveats(analysis)], usage)
 
 
-def _headline(analysis: Analysis, usage: Usage | None, worst: Finding) -> str:
+def _headline(analysis: Analysis, usage: Usage | None, worst: Finding) -> tuple[str, str]:
     if usage is None:
         return (
-            f"This graph has not run. With tasks of equal length, it could keep "
-            f"{analysis.parallelism:,.1f} workers busy."
+            "This graph has not run.",
+            f"With tasks of equal length, it could keep {analysis.parallelism:,.1f} workers busy.",
         )
-    busy = f"{count(usage.workers, 'worker')} spent {usage.working:.0%} of the time working"
+    busy = f"{count(usage.workers, 'worker')} spent {usage.working:.0%} of the time working."
     if worst.limiting:
-        return f"{busy}. The main limit: {worst.title[0].lower()}{worst.title[1:]}."
+        return f"The main limit: {worst.title[0].lower()}{worst.title[1:]}.", busy
     if analysis.parallelism > 1.5 * usage.workers:
-        return f"{busy}. The main limit is the number of workers: the graph has work for more."
-    return f"{busy}. To go faster, make the tasks on the critical path faster."
+        return "The main limit: the number of workers.", f"{busy} The graph has work for more."
+    return "The main limit: the critical path.", f"{busy} More workers would gain little."
 
 
 def _critical_path(analysis: Analysis, usage: Usage | None) -> Finding:
@@ -88,11 +94,13 @@ def _critical_path(analysis: Analysis, usage: Usage | None) -> Finding:
     name = max(by_name, key=by_name.__getitem__)
     text = f"The longest chain has {count(len(path), 'task')}"
     if usage:
-        text += f" and takes {duration(analysis.span)}, {analysis.span / usage.wall:.0%} of the run"
-    text += (
-        f"; {by_name[name] / analysis.span:.0%} of it is {name}. No number of workers can be more "
-        f"than {analysis.parallelism:,.1f} times as fast as one."
-    )
+        share = f"{part:.0%}" if (part := analysis.span / usage.wall) >= 0.01 else "under 1%"
+        text += f" and takes {duration(analysis.span)}, {share} of the run"
+    text += f"; {f'{by_name[name] / analysis.span:.0%}' if len(by_name) > 1 else 'all'} of it is "
+    if analysis.parallelism < 1.05:
+        text += f"{name}. Next to nothing can run beside it."
+    else:
+        text += f"{name}. Workers can be at most {analysis.parallelism:,.1f} times as fast as one."
     if usage and usage.blocked >= _LIMITING:
         text += f" Workers waited on it {usage.blocked:.0%} of the time: split the tasks on it."
     return Finding("The critical path", text, usage.blocked if usage else 0.0)
@@ -175,7 +183,7 @@ def _unmarked(analysis: Analysis, cost: float) -> Iterator[Finding]:
         return is_array and argument.mode == "InOut" and not argument.marked
 
     for a, b in pairwise(analysis.critical_path[:_EDGES_EXAMINED]):
-        pairs = list(conflicts(tasks[a], tasks[b], analysis.recording.method))
+        pairs = list(conflicts(tasks[a], tasks[b], "exact"))
         if all(guessed(argument) or argument.mode == "In" for pair in pairs for argument in pair):
             blamed.update(
                 (tasks[index].name, argument.name)
@@ -183,21 +191,23 @@ def _unmarked(analysis: Analysis, cost: float) -> Iterator[Finding]:
                 for index, argument in zip((a, b), pair, strict=True)
                 if guessed(argument)
             )
-    suspects = [suspect for suspect, _ in blamed.most_common(3)]
-    if not suspects:
+    if not blamed:
         return
 
     def marked_in(task: TaskRecord) -> TaskRecord:
-        arguments = tuple(
-            old._replace(mode="In") if guessed(old) and (task.name, old.name) in suspects else old
+        arguments = [
+            old._replace(mode="In") if (task.name, old.name) in blamed and guessed(old) else old
             for old in task.arguments
-        )
-        return task._replace(arguments=arguments)
+        ]
+        return task._replace(arguments=tuple(arguments))
 
     marked = [marked_in(task) for task in tasks]
     before = find_dependencies(marked, analysis.arrays, analysis.recording.method).before
     if (better := analysis.parallelism_of(before)) > _WORTH_SAYING * analysis.parallelism:
-        names = ", ".join(f"{argument} of {task}" for task, argument in suspects)
+        most = max(blamed.values())
+        chief = [suspect for suspect, edges in blamed.most_common() if 4 * edges >= most]
+        names = ", ".join(f"{argument} of {task}" for task, argument in chief[:_NAMED])
+        names += f" and {len(chief) - _NAMED:,} more" * (len(chief) > _NAMED)
         yield Finding(
             "Unmarked arguments",
             f"An unmarked array counts as written, and these order the critical path: {names}. "

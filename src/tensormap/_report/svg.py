@@ -7,7 +7,7 @@ import unicodedata
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensormap._graph.text import count, printable
+from tensormap._graph.text import count, printable, shorten
 from tensormap._report.layers import place
 from tensormap._report.palette import CRITICAL, OTHER
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tensormap._report.overview import Link, Node, Overview
 
 _WIDTH = 960  # pixels that the columns share, if they can
-_MARGIN, _LETTER, _LINE, _LONGEST_LABEL = 14, 6.8, 20, 22
+_MARGIN, _LETTER, _LINE = 14, 6.8, 20
 _INK, _MUTED = "#14181f", "#6b7482"
 
 
@@ -65,17 +65,18 @@ def to_svg(overview: Overview) -> str:
 def _grid(overview: Overview, columns: int, rows: float) -> Grid:
     nodes = overview.nodes
     if overview.grouped:
-        labels = [label for node in nodes for label in (_short(node.name), f"{node.size:,}")]
+        labels = [label for node in nodes for label in (shorten(node.name), f"{node.size:,}")]
     else:
-        labels = [f"{node.task} {_short(node.name)}" for node in nodes]
+        labels = [f"{node.task} {shorten(node.name)}" for node in nodes]
     width = max(map(_text_width, labels), default=0) + 18
     across = min(max(_WIDTH / columns, width + 28), width + 90)
     if overview.grouped:
         return Grid(width, 38, across, 52, True)
     if columns * (width + 28) <= 1.2 * _WIDTH and rows <= 16:
         return Grid(width, 24, across, 34, True)
-    down = min(max(360 / max(rows, 1), 13), 26)
-    return Grid(0.7 * down, 0.7 * down, min(max(_WIDTH / columns, 24), 120), down, False)
+    down = min(max(360 / max(rows, 1), 7), 26)
+    dot = max(0.7 * down, 6)
+    return Grid(dot, dot, min(_WIDTH / columns, 120), down, False)
 
 
 def _link(link: Link, column: int, route: list[float], grid: Grid) -> str:
@@ -89,7 +90,8 @@ def _link(link: Link, column: int, route: list[float], grid: Grid) -> str:
     if grid.labelled:
         path += "m-5 -3.5l5 3.5l-5 3.5"
     a, b = link.edge
-    style = f'stroke="{CRITICAL}" stroke-width="2"' if link.critical else 'stroke="#b9c0cb"'
+    colour, width = (CRITICAL, 2) if link.critical else ("#b9c0cb", 1 if grid.width > 10 else 0.6)
+    style = f'stroke="{colour}" stroke-width="{width}"'
     return (
         f'<g class="link{" critical" * link.critical}" data-edge="{a}-{b}" fill="none">'
         f'<title>task {b} follows task {a}</title><path class="line" d="{path}" {style}/>'
@@ -100,7 +102,7 @@ def _link(link: Link, column: int, route: list[float], grid: Grid) -> str:
 def _node(node: Node, row: float, grid: Grid, grouped: bool) -> str:
     x, y = grid.x(node.column), grid.y(row)
     title = f"{node.name}: {count(node.size, 'task') if grouped else f'task {node.task}'}"
-    outline = f' stroke="{CRITICAL}" stroke-width="2"' * node.critical
+    outline = f' stroke="{CRITICAL}" stroke-width="{min(grid.width / 6, 2):.1f}"' * node.critical
     box = (
         f'<rect x="{x - grid.width / 2:.1f}" y="{y - grid.height / 2:.1f}" '
         f'width="{grid.width:.1f}" height="{grid.height:.1f}" '
@@ -108,10 +110,10 @@ def _node(node: Node, row: float, grid: Grid, grouped: bool) -> str:
     )
     style = f'text-anchor="middle" fill="{_INK}"'
     if grouped:
-        box += _text(x, y - 3, _short(node.name), style)
+        box += _text(x, y - 3, shorten(node.name), style)
         box += _text(x, y + 12, f"{node.size:,}", f'{style} font-weight="bold"')
     elif grid.labelled:
-        box += _text(x, y + 4, f"{node.task} {_short(node.name)}", style)
+        box += _text(x, y + 4, f"{node.task} {shorten(node.name)}", style)
     return f'<g class="node" data-task="{node.task}"><title>{escape(title)}</title>{box}</g>'
 
 
@@ -120,22 +122,17 @@ def _legend(nodes: list[Node], width: float, y: float) -> tuple[str, float]:
     names = {node.colour: "others" if node.colour == OTHER else node.name for node in nodes}
     parts, x = [], float(_MARGIN)
     for colour, name in names.items():
-        needed = _text_width(_short(name)) + 30
+        needed = _text_width(shorten(name)) + 30
         if x + needed > width:
             x, y = _MARGIN, y + _LINE
         parts.append(f'<circle cx="{x + 5:.1f}" cy="{y - 4:.1f}" r="5" fill="{colour}"/>')
-        parts.append(_text(x + 14, y, _short(name), f'class="note" fill="{_MUTED}"'))
+        parts.append(_text(x + 14, y, shorten(name), f'class="note" fill="{_MUTED}"'))
         x += needed
     return "".join(parts), y + _LINE * bool(names)
 
 
 def _text(x: float, y: float, text: str, attributes: str) -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}>{escape(text)}</text>'
-
-
-def _short(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
 
 
 def _text_width(text: str) -> float:

@@ -12,6 +12,8 @@ function sourceLine(task) {
   return element("code", { title: source }, source.slice(source.lastIndexOf("/") + 1));
 }
 
+const codeLine = (task) => codeOf(task) && element("code", { class: "code" }, codeOf(task));
+
 function edgeCause(a, b, pairs) {
   const hazards = pairs.map((pair) => hazard(pair.a, pair.b)).sort();
   return hazards[0] ?? (takesFuture(a, b) ? "takes its future" : "no shared byte");
@@ -78,7 +80,8 @@ function taskFigures(task) {
       .sort((a, b) => a.colour.localeCompare(b.colour));
     const runs = pairs.filter(({ b }) => b.array === array).reduce((all, pair) => unite(all, pair.shared), []);
     const rest = own.length > LISTED && note(`and ${count(own.length - LISTED, "more view")} of it`);
-    return [figure(entries, { runs, colour: "hatched", label: `shared with ${whose} tasks that it follows` }), rest];
+    const shared = { runs, colour: "hatched", label: `shared with ${whose} tasks that it follows` };
+    return [figure(entries, shared, arrays.length), rest];
   });
   if (arrays.length > LISTED) figures.push(note(`and ${count(arrays.length - LISTED, "more array")}`));
   return figures.length ? figures : note("It has no array argument.");
@@ -87,6 +90,7 @@ function taskFigures(task) {
 function taskDetails(task) {
   return [
     element("h2", {}, titleOf(task)),
+    codeLine(task),
     taskFacts(task),
     pathSteps(task),
     element("h3", {}, "Footprints"),
@@ -97,15 +101,15 @@ function taskDetails(task) {
   ];
 }
 
-function conflictFigure({ a, b, shared }) {
+function conflictFigure({ a, b, shared }, _, all) {
   const array = arrayAt(b.array);
   const entry = (view, colour) => ({ view, colour, label: `${view.task} ${access(view)}` });
   const entries = [entry(a, b.mode === "In" ? "write" : "read"), entry(b, b.mode === "In" ? "read" : "write")];
-  if (!shared.length) return figure(entries, { runs: [] });
+  if (!shared.length) return figure(entries, { runs: [] }, all.length);
   const size = count(Math.ceil(byteCount(shared) / array.itemsize), array.dtype ? "element" : "byte");
   const exact = footprintOf(a).exact && footprintOf(b).exact;
   const label = exact ? `shared: ${size}, the first at [${indexAt(array, shared[0]).join(", ")}]` : "shared";
-  return figure(entries, { runs: shared, colour: "shared", label });
+  return figure(entries, { runs: shared, colour: "shared", label }, all.length);
 }
 
 function edgeDetails(a, b) {
@@ -119,7 +123,7 @@ function edgeDetails(a, b) {
   const end = (task) => element("button", { class: "row", "data-task": task }, titleOf(task), note(sourceLine(task)));
   return [
     element("h2", {}, `${b} follows ${a}: ${cause}`),
-    element("p", {}, end(a), end(b)),
+    element("p", {}, end(a), codeLine(a), end(b), codeLine(b)),
     isCritical(a, b) && element("div", { class: "steps" }, note("On the critical path")),
     isFalse && element("p", {}, `Method "${data.method}" could not tell these views apart.`),
     pairs.length > 0 && element("h3", {}, "Footprints"),

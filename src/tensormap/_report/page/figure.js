@@ -1,7 +1,7 @@
 // Pictures of footprints on an array, which is folded into a grid of rows and columns.
 // A box is [top, bottom, left, right) in elements; a layer is { runs, colour, around: a box }.
 
-const PLOT = { wide: 340, narrow: 164, tall: 240 };
+const PLOT = { wide: 340, narrow: 164, short: 190 };
 const CLOSE_UP = 14; // elements a side
 
 /** Split the axes into rows and columns, so that the picture is as square as it can be. */
@@ -60,7 +60,8 @@ function boxesToShow(grid, layers) {
   const fine = Math.max(b - t, r - l) / 60;
   const focus = layers.findLast((layer) => {
     const [t, b, l, r] = layer.around;
-    const gaps = byteCount(layer.runs) < 0.75 * (b - t) * (r - l) * grid.array.itemsize;
+    // The hatching unites several views, and its gaps are those between them.
+    const gaps = layer.colour !== "hatched" && byteCount(layer.runs) < 0.75 * (b - t) * (r - l) * grid.array.itemsize;
     return fine > 1 && (gaps || (rows > 1 && b - t < fine) || (columns > 1 && r - l < fine));
   });
   if (focus) {
@@ -72,17 +73,34 @@ function boxesToShow(grid, layers) {
 
 /** Stripes in the shared colour, through which a read or a write still shows. */
 function hatching(context) {
-  const tile = element("canvas", { width: 6, height: 6 }).getContext("2d");
+  const tile = element("canvas", { width: 8, height: 8 }).getContext("2d");
   tile.strokeStyle = themeColour("shared");
-  tile.lineWidth = 1.6;
-  tile.stroke(new Path2D("M-1 7L7 -1M-1 1L1 -1M5 7L7 5"));
+  tile.lineWidth = 1.3;
+  tile.stroke(new Path2D("M-1 9L9 -1M-1 1L1 -1M7 9L9 7"));
   return context.createPattern(tile.canvas, "repeat");
 }
 
+const MOST_CUTS = 40;
+const knownCuts = new Map(); // by the array's row
+
+/** The rows and the columns at which the program's writes begin, if they are few: its tiles. */
+function cutsOf(grid, row) {
+  if (!knownCuts.has(row)) {
+    const cuts = [new Set(), new Set()];
+    data.views.array.forEach((array, view) => {
+      if (array !== row || data.roles[data.views.role[view]][1] === "In") return;
+      const start = data.views.offset[view];
+      eachBox(grid, [start, start + 1], (top, _, left) => (cuts[0].add(top), cuts[1].add(left)));
+    });
+    knownCuts.set(row, cuts.map((cut) => (cut.size <= MOST_CUTS ? [...cut] : [])));
+  }
+  return knownCuts.get(row);
+}
+
 /** Draw one box of the grid, with the next close-up's place outlined on it. */
-function plot(grid, layers, [top, bottom, left, right], next, room) {
+function plot(grid, layers, [top, bottom, left, right], next, [across, down]) {
   const [rows, columns] = [bottom - top, right - left];
-  const scale = Math.min(room / columns, PLOT.tall / rows, 28);
+  const scale = Math.min(across / columns, down / rows, 28);
   const [width, height] = [columns, rows].map((n) => Math.round(Math.max(n * scale, Math.min(n * 24, 60))));
   const x = (column) => Math.round(((column - left) * width) / columns);
   const y = (row) => Math.round(((row - top) * height) / rows);
@@ -90,6 +108,12 @@ function plot(grid, layers, [top, bottom, left, right], next, room) {
   const context = sharpContext(canvas, width, height);
   context.fillStyle = themeColour("well");
   context.fillRect(0, 0, width, height);
+  const rule = (rowLines, columnLines) => {
+    context.fillStyle = themeColour("card");
+    for (const row of rowLines) if (y(row) > 0) context.fillRect(0, y(row), width, 1);
+    for (const column of columnLines) if (x(column) > 0) context.fillRect(x(column), 0, 1, height);
+  };
+  rule(...grid.cuts);
   for (const { runs, colour, around } of layers) {
     const thin = Math.min(y(around[1]) - y(around[0]), x(around[3]) - x(around[2])) < 6;
     context.fillStyle = colour !== "hatched" ? themeColour(colour) : thin ? themeColour("shared") : hatching(context);
@@ -104,10 +128,9 @@ function plot(grid, layers, [top, bottom, left, right], next, room) {
       drawn.add(key);
     });
   }
-  context.fillStyle = themeColour("card");
   if (width / columns >= 6 && height / rows >= 6) {
-    for (let column = left + 1; column < right; column++) context.fillRect(x(column), 0, 1, height);
-    for (let row = top + 1; row < bottom; row++) context.fillRect(0, y(row), width, 1);
+    const each = (first, end) => Array.from({ length: end - first }, (_, i) => first + i);
+    rule(each(top, bottom), each(left, right));
   }
   if (next) {
     context.strokeStyle = themeColour("ink");
@@ -128,21 +151,26 @@ function boxCaption(grid, box) {
 
 /**
  * A figure of views of one array. `entries` are { view, label, colour }, and `shared`, which is drawn
- * on top, is { runs, label, colour }.
+ * on top, is { runs, label, colour }. `figures` is how many share the panel.
  */
-function figure(entries, shared) {
+function figure(entries, shared, figures) {
   const row = entries.at(-1).view.array;
   const array = arrayAt(row);
+  const keyed = (colour, ...text) => element("li", {}, element("i", { class: `swatch ${colour}` }), text);
+  if (array.object) {
+    const uses = entries.map(({ label, colour }) => keyed(colour, userText(label)));
+    return element("figure", {}, element("b", {}, `Object ${row + 1} `), note("tracked by identity"), element("ul", { class: "key" }, uses));
+  }
   const grid = gridOf(array);
+  grid.cuts = cutsOf(grid, row);
   const layers = [...entries.map(({ view, colour }) => ({ runs: footprintOf(view).runs, colour })), shared]
     .filter(({ runs }) => runs.length)
     .map(({ runs, colour }) => ({ runs, colour, around: boxAround(grid, runs) }));
   const boxes = boxesToShow(grid, layers);
-  const room = boxes.length > 1 && grid.whole[1] > 1 ? PLOT.narrow : PLOT.wide;
+  const room = [boxes.length > 1 && grid.whole[1] > 1 ? PLOT.narrow : PLOT.wide, figures > 1 ? PLOT.short : PLOT.wide];
   const plots = boxes.map((box, i) =>
     element("div", {}, plot(grid, layers, box, boxes[i + 1], room), note(boxCaption(grid, box))),
   );
-  const keyed = (colour, ...text) => element("li", {}, element("i", { class: `swatch ${colour}` }), text);
   const key = entries.map(({ view, label, colour }) =>
     keyed(colour, userText(label), " ", element("code", {}, describeView(view))),
   );

@@ -69,7 +69,12 @@ function showInGraph(selection) {
     picture = byId("neighbours");
     picture.replaceChildren(element("h3", {}, `Nearest to task ${task}`), neighbourPicture(task));
   }
-  for (const node of picture.querySelectorAll(".chosen")) node.classList.remove("chosen");
+  for (const node of picture.querySelectorAll(".chosen, .near")) node.classList.remove("chosen", "near");
+  if (selection.length === 1 && picture.id === "graph") {
+    for (const link of picture.querySelectorAll(`[data-edge^="${selection}-"], [data-edge$="-${selection}"]`)) {
+      link.classList.add("near");
+    }
+  }
   const selectors = [`[data-edge="${selection.join("-")}"]`, ...selection.map((task) => `[data-task="${task}"]`)];
   for (const node of picture.querySelectorAll(selectors.join())) node.classList.add("chosen");
 }

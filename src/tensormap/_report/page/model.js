@@ -17,6 +17,7 @@ const placeOnPath = new Map(data.critical.map((task, place) => [task, place]));
 const nameOf = (task) => data.names[tasks.name[task]];
 const colourOf = (task) => data.colours[tasks.name[task]];
 const sourceOf = (task) => data.sources[tasks.source[task]];
+const codeOf = (task) => data.code[tasks.source[task]];
 const statusOf = (task) => data.statuses[tasks.status[task]];
 const endOf = (task) => tasks.start[task] + tasks.length[task];
 const isCritical = (a, b) => placeOnPath.get(a) + 1 === placeOnPath.get(b);

@@ -171,7 +171,8 @@ class Timeline {
       context.fillStyle = themeColour("line");
       context.fillRect(x, 2, 1, height);
       context.fillStyle = themeColour("muted");
-      context.fillText(timed ? duration(tick, gap) : `step ${tick / data.step + 1}`, x + 4, 9);
+      const label = timed ? duration(tick, gap) : `step ${tick / data.step + 1}`;
+      if (x >= GUTTER && x + 4 + context.measureText(label).width <= GUTTER + this.width) context.fillText(label, x + 4, 9);
     }
   }
 
