@@ -24,6 +24,7 @@ def attend(pages: tm.In, query: tm.In, result: tm.Out):
     for _, values in pages:
         result += weights[..., start : start + values.shape[1]] @ values
         start += values.shape[1]
+    np.tanh(result, out=result)
 
 
 def make(sequences=8, steps=32, prompt_pages=4, page=512, heads=8, group=16, width=128):

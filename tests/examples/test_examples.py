@@ -42,7 +42,8 @@ def attention(cache, states):
             keys = np.concatenate([keys, query.mean(axis=1, keepdims=True)], axis=1)
             values = np.concatenate([values, query.max(axis=1, keepdims=True)], axis=1)
             weights = np.exp(query @ keys.mT / 2)
-            states[step + 1, sequence] = query + weights / weights.sum(-1, keepdims=True) @ values
+            weights /= weights.sum(axis=-1, keepdims=True)
+            states[step + 1, sequence] = np.tanh(query + weights @ values)
     return states
 
 

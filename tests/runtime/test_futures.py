@@ -1,0 +1,98 @@
+import asyncio
+import threading
+import time
+from concurrent.futures import CancelledError
+
+import numpy as np
+import pytest
+
+import tensormap as tm
+
+
+def test_states(rt, hold):
+    a = np.zeros(1)
+    first, second = rt.submit(hold, a), rt.submit(len, a)
+    while not first.running():
+        time.sleep(0.001)
+    assert (first.done(), second.done(), second.running()) == (False, False, False)
+    assert not first.cancel()
+    for wait in (second.result, second.exception):
+        with pytest.raises(TimeoutError):
+            wait(timeout=0.01)
+    hold.release()
+    assert (second.result(), second.exception(), second.done()) == (1, None, True)
+    assert (second.cancel(), second.cancelled()) == (False, False)
+    assert __file__ in repr(second)
+
+
+def test_cancel_skips_the_dependants_until_the_next_wait(rt, hold):
+    a, b, called = np.zeros(1), np.zeros(1), []
+    rt.submit(hold, a)
+    victim, dependant, other = rt.submit(a.fill, 1), rt.submit(a.fill, 2), rt.submit(b.fill, 3)
+    victim.add_done_callback(called.append)
+    assert victim.cancel()
+    assert victim.cancel()
+    assert (victim.done(), victim.cancelled(), called) == (True, True, [victim])
+    with pytest.raises(CancelledError):
+        victim.result()
+    hold.release()
+    rt.wait()
+    with pytest.raises(tm.TaskSkipped, match="was cancelled"):
+        dependant.result()
+    assert (a[0], b[0], other.exception()) == (0, 3, None)
+    rt.submit(a.fill, 4).result()
+    assert a[0] == 4
+
+
+def test_callbacks_run_once_in_order_and_may_raise(rt, hold, caplog):
+    future, called = rt.submit(hold), []
+    future.add_done_callback(lambda done: called.append(done.result()))
+    future.add_done_callback(lambda _: 1 / 0)
+    future.add_done_callback(called.append)
+    hold.release()
+    rt.wait()
+    future.add_done_callback(lambda _: called.append(threading.current_thread()))
+    assert called == [None, future, threading.current_thread()]
+    assert "ZeroDivisionError" in caplog.text
+    with pytest.raises(TypeError, match="expected a function"):
+        future.add_done_callback(3)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_no_callback_is_lost_in_a_race_with_the_finish(rt, native):
+    x, called = np.ones(2), []
+    for _ in range(3000):
+        future = rt.submit(tm.div_grad, x, x, x) if native else rt.submit(int)
+        future.add_done_callback(called.append)
+    rt.wait()
+    assert len(called) == len(set(called)) == 3000
+
+
+def test_await_leaves_the_loop_running(rt, hold):
+    async def main():
+        asyncio.get_running_loop().call_later(0.01, hold.release)
+        return await asyncio.gather(rt.submit(hold), rt.submit(abs, -2))
+
+    assert asyncio.run(main()) == [None, 2]
+
+
+def test_await_raises_and_a_timeout_cancels(rt, hold):
+    async def main():
+        with pytest.raises(ZeroDivisionError):
+            await rt.submit(divmod, 1, 0)
+        queued = rt.submit(repr, rt.submit(hold))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(queued, 0.01)
+        return queued
+
+    assert asyncio.run(main()).cancelled()
+    hold.release()
+    with pytest.raises(ZeroDivisionError):
+        rt.wait()
+
+
+def test_a_long_chain_of_futures(rt):
+    total = 0
+    for _ in range(5000):
+        total = rt.submit(int.__add__, total, 1)
+    assert total.result() == 5000

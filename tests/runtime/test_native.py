@@ -1,0 +1,152 @@
+"""Tasks that run without the GIL: C function pointers and DivGrad."""
+
+import ctypes
+import subprocess
+import time
+from ctypes import POINTER, c_double, c_float, c_int8, c_int64, c_void_p
+
+import numpy as np
+import pytest
+
+import tensormap as tm
+
+SOURCE = """
+#include <stdint.h>
+void axpy(double a, const double* x, double* y, int64_t n) { while (n--) y[n] += a * x[n]; }
+float blend(int8_t a, float b, int64_t c, double d, int64_t e, int64_t f, int64_t g, int64_t h,
+            int8_t i, int64_t j) { return a + 2*b + 3*c + 4*d + 5*e + 6*f + 7*g + 8*h + 9*i + 10*j; }
+int8_t negate(int8_t x) { return -x; }
+void set(volatile int8_t* flag) { *flag = 1; }
+int8_t await(volatile int8_t* flag) {
+  for (int64_t i = 0; i < 20000000000 && !*flag; ++i) continue;
+  return *flag;
+}
+"""
+SIGNATURES = {
+    "axpy": (None, c_double, POINTER(c_double), POINTER(c_double), c_int64),
+    "blend": (c_float, c_int8, c_float, c_int64, c_double, *[c_int64] * 4, c_int8, c_int64),
+    "negate": (c_int8, c_int8),
+    "set": (None, c_void_p),
+    "await": (c_int8, c_void_p),
+}
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("native") / "library.so"
+    command = ["cc", "-shared", "-fPIC", "-O1", "-xc", "-", "-o", path]
+    subprocess.run(command, input=SOURCE, text=True, check=True)
+    return str(path)
+
+
+def load(library, name, kind=ctypes.CDLL):
+    function = kind(library)[name]
+    function.restype, *function.argtypes = SIGNATURES[name]
+    return function
+
+
+@pytest.fixture(params=["ctypes", "cffi", "numba"])
+def axpy(request, library):
+    if request.param == "ctypes":
+        return tm.native(load(library, "axpy"))
+    if request.param == "cffi":
+        ffi = pytest.importorskip("cffi").FFI()
+        ffi.cdef("void axpy(double, const double*, double*, int64_t);")
+        request.node.opened = ffi.dlopen(library)
+        return tm.native(request.node.opened.axpy)
+
+    @pytest.importorskip("numba").cfunc("void(float64, CPointer(float64), CPointer(float64), int64)")
+    def function(a, x, y, n):
+        for i in range(n):
+            y[i] += a * x[i]
+
+    return tm.native(function)
+
+
+def test_a_pointer_is_a_task_function(axpy):
+    a, expected = np.ones((4, 8)), np.ones((4, 8))
+    with tm.Runtime(4) as rt:
+        for i in range(200):
+            axpy(0.5, tm.In(a[i % 4]), a[(i + 1) % 4], 8)
+            expected[(i + 1) % 4] += 0.5 * expected[i % 4]
+        with pytest.raises(TypeError, match="float32"):
+            rt.submit(axpy, 1, np.ones(8, "f4"), a[0], 8)
+        with pytest.raises(TypeError, match="takes 4"):
+            axpy(1, a[0])
+    assert np.array_equal(a, expected)
+    axpy(-1, a[0], tm.InOut(a[0]), 8)
+    assert not a[0].any()
+
+
+def test_numbers_pass_as_ctypes_passes_them(library, rt):
+    blend, negate, values = load(library, "blend"), load(library, "negate"), range(-5, 5)
+    assert rt.submit(tm.native(blend), *values).result() == blend(*values)
+    assert rt.submit(tm.native(negate), rt.submit(abs, -7)).result() == -7
+    with pytest.raises(OverflowError):
+        rt.submit(tm.native(negate), 200)
+    with pytest.raises(TypeError):
+        rt.submit(tm.native(negate), 1.5)
+
+
+def test_native_tasks_run_while_the_gil_is_held(library, rt):
+    flag, x = np.zeros(1, np.int8), np.ones(1 << 22)
+    dx1, _ = out = np.zeros_like(x), np.zeros_like(x)
+    await_holding_the_gil = load(library, "await", ctypes.PyDLL)
+    set_after = load(library, "set")
+    set_after.argtypes = [c_void_p, c_void_p]
+    for _ in range(5):
+        rt.submit(tm.div_grad, x, x, x, out=out, accumulate=True)
+    rt.submit(tm.native(set_after), flag, dx1)
+    assert await_holding_the_gil(flag.ctypes.data) == 1
+    assert dx1[-1] == 5
+
+
+def test_what_is_no_usable_pointer_is_refused(library):
+    for kind, message, function in [
+        (TypeError, "expected a ctypes function", len),
+        (TypeError, "set its argtypes", ctypes.CDLL(library).axpy),
+        (TypeError, "needs the GIL", load(library, "set", ctypes.PyDLL)),
+        (TypeError, "only numbers and pointers", ctypes.CFUNCTYPE(None, ctypes.py_object)(id)),
+        (ValueError, "null", ctypes.CFUNCTYPE(None)(0)),
+    ]:
+        with pytest.raises(kind, match=message):
+            tm.native(function)
+
+
+def slowly_fill(x, value):
+    time.sleep(0.05)
+    x[...] = value
+
+
+def test_div_grad_knows_its_marks():
+    dy, x1, x2, dx1, dx2 = np.ones((5, 4))
+    with tm.capture() as g:
+        g.submit(tm.div_grad, dy, x1, x2)
+        tm.div_grad(dy, x1, x2, out=(dx1, dx2))
+        g.submit(len, tm.In(dx2))
+        g.submit(len, x1)
+    assert g.edges == [(1, 2), (0, 3), (1, 3)]
+
+
+def test_div_grad_takes_its_turn(rt):
+    ones, x2 = np.ones(4), np.ones(4)
+    rt.submit(slowly_fill, x2, 2)
+    submitted = rt.submit(tm.div_grad, ones, ones, x2)
+    from_a_future = rt.submit(tm.div_grad, rt.submit(np.ones, 4), 1.0, x2)
+    rt.submit(slowly_fill, x2, 4)
+    assert tm.div_grad(ones, ones, x2)[0].tolist() == [0.25] * 4
+    assert submitted.result()[0].tolist() == [0.5] * 4
+    assert from_a_future.result()[0] == 2
+
+
+def test_a_bad_div_grad_is_refused_at_submit(rt):
+    x, out = np.ones(4), (np.zeros(4), np.zeros(4))
+    with pytest.raises(ValueError, match=r"\(3,\)"):
+        rt.submit(tm.div_grad, x, x[:3], x, out=out)
+    with pytest.raises(TypeError, match="int64"):
+        rt.submit(tm.div_grad, x, x.astype(np.int64), x, out=out)
+    out[1].flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        rt.submit(tm.div_grad, x, x, x, out=out)
+    rt.wait()
+    assert not np.any(out)

@@ -1,0 +1,102 @@
+"""What a task inherits from its submitter, and the threads and cores that it runs on."""
+
+import contextvars
+import os
+import pty
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import tensormap as tm
+
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+def test_context_variables_are_the_submitters_and_do_not_leak(rt):
+    variable, seen = contextvars.ContextVar("variable"), []
+    for value in range(50):
+        variable.set(value)
+        seen.append(rt.submit(lambda: (variable.get(), variable.set("changed"))[0]))
+        seen.append(rt.submit(lambda: (variable.get(), variable.set("changed"))[0]))
+    assert [future.result() for future in seen] == [value // 2 for value in range(100)]
+    assert variable.get() == 49
+
+
+def test_errstate(rt):
+    with np.errstate(divide="ignore"):
+        quiet = rt.submit(np.divide, 1.0, np.zeros(1))
+    with np.errstate(divide="raise"):
+        rt.submit(np.divide, 1.0, np.zeros(1))
+    with pytest.raises(FloatingPointError):
+        rt.wait()
+    assert quiet.result() == np.inf
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.mark.skipif(not blas_threads(), reason="NumPy has no BLAS that can be limited")
+def test_blas_is_limited_while_tasks_run_and_then_restored():
+    with threadpool_limits(3, "blas"), tm.Runtime(max(2, len(CPUS))) as rt:
+        for _ in range(2):
+            inside = rt.submit(blas_threads)
+            rt.wait()
+            assert (inside.result(), blas_threads()) == ({1}, {3})
+        with tm.Runtime(max(2, len(CPUS))) as other:
+            rt.submit(int)
+            other.submit(int)
+        assert rt.submit(blas_threads).result() == {1}
+        rt.close()
+        assert blas_threads() == {3}
+
+
+def affinities(**options):
+    with tm.Runtime(**options) as rt:
+        barrier = threading.Barrier(rt.workers, timeout=20)
+        ask = [
+            rt.submit(lambda: (barrier.wait(), sorted(os.sched_getaffinity(0)))[1])
+            for _ in range(rt.workers)
+        ]
+    return sorted(future.result() for future in ask)
+
+
+@pytest.mark.skipif(CPUS[-1] > 60, reason="the mask needs bits that name no usable CPU")
+def test_a_core_mask_pins_where_it_can():
+    assert affinities(core_mask=1 << CPUS[-1]) == [[CPUS[-1]]]
+    assert affinities(core_mask=1 << CPUS[0] | 0b11 << 62) == sorted([[CPUS[0]], CPUS, CPUS])
+    assert affinities(workers=2) == [CPUS, CPUS]
+    assert sorted(os.sched_getaffinity(0)) == CPUS
+
+
+def test_workers_default_to_the_affinity(script):
+    result = script(f"os.sched_setaffinity(0, [{CPUS[0]}]); print(tm.Runtime().workers)")
+    assert result.stdout == "1\n"
+
+
+def test_the_gil_stays_as_it_was(script):
+    expected = "False\n" if "t" in sys.abiflags else "True\n"
+    result = script("tm.Runtime().close(); print(getattr(sys, '_is_gil_enabled', lambda: True)())")
+    assert (result.stdout, result.stderr) == (expected, "")
+
+
+PROGRESS = """
+import time, tensormap as tm
+with tm.Runtime(1) as rt:
+    for _ in range(7): rt.submit(time.sleep, 0.1)
+    rt.wait(progress=True)
+"""
+
+
+def test_progress_shows_on_a_terminal_alone(script):
+    assert script(PROGRESS).stderr == ""
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1"}
+    subprocess.run([sys.executable, "-c", PROGRESS], stderr=theirs, env=environment, timeout=60)
+    shown = os.read(ours, 1 << 16)
+    os.close(ours), os.close(theirs)
+    assert b"100%" in shown
