@@ -8,7 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def best_times(
@@ -34,6 +39,12 @@ def _time(call: Callable[[], object], repeats: int) -> float:
     for _ in range(repeats):
         call()
     return (time.perf_counter() - start) / repeats
+
+
+def in_new_process(fn: Callable[..., T], *args: object) -> T:
+    """Call `fn` in a fresh interpreter, whose peak memory is its own."""
+    with ProcessPoolExecutor(1, mp_context=get_context("forkserver")) as pool:
+        return pool.submit(fn, *args).result()
 
 
 def duration(seconds: float) -> str:

@@ -1,3 +1,4 @@
+import ctypes
 import time
 
 import numpy as np
@@ -83,3 +84,34 @@ def test_past_its_limit_a_recording_says_so_and_the_run_goes_on(monkeypatch):
     with tm.Runtime(record=True) as rt, pytest.warns(RuntimeWarning, match="10 tasks") as caught:
         [rt.submit(np.add, a, 1, out=a) for _ in range(25)]
     assert (a[0], len(rt.graph), len(caught)) == (25, 10, 1)
+
+
+class OnGpu:
+    """An array whose DLPack capsule says that it lies in CUDA memory."""
+
+    device = "cuda:0"
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **_):
+        capsule = self.array.__dlpack__()
+        kind = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + 8).value = 2
+        return capsule
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+def test_memory_on_a_gpu_is_analysed_but_not_run(rt):
+    a = np.zeros(4)
+    with pytest.raises(ValueError, match="argument 1 of repr is on device cuda:0"):
+        rt.submit(repr, OnGpu(a))
+    with tm.capture() as g:
+        for view in (OnGpu(a[:2]), a, OnGpu(a[1:])):
+            g.submit(repr, view)
+    assert g.edges == [(0, 2)]
+    with pytest.raises(ValueError, match="is on device cuda:0"):
+        g.run(rt)

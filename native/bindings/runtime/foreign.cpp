@@ -42,6 +42,8 @@ struct ForeignFunction {
 
 PyTypeObject* foreign_type = nullptr;
 
+std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
+
 class ForeignCall final : public NativeCall {
  public:
   ForeignCall(nb::handle owner, nb::handle args)
@@ -125,7 +127,7 @@ class ForeignCall final : public NativeCall {
       if (exact << unused >> unused == exact) return exact;
     }
     refuse(PyExc_OverflowError, index,
-           std::string("is ") + nb::str(nb::handle(number)).c_str() + ", which does not fit " +
+           "is " + text_of(number) + ", which does not fit " +
                (type.kind == 'i' ? "int" : "uint") + std::to_string(8 * type.size));
   }
 
@@ -139,8 +141,8 @@ class ForeignCall final : public NativeCall {
     auto* wanted = reinterpret_cast<PyArray_Descr*>(type.target.ptr());
     if (!type.target.is_none() && !PyArray_EquivTypes(PyArray_DESCR(array), wanted)) {
       refuse(PyExc_TypeError, index,
-             std::string("has dtype ") + nb::str(held_.back().attr("dtype")).c_str() +
-                 ", but the function takes a pointer to " + nb::str(type.target).c_str());
+             "has dtype " + text_of(held_.back().attr("dtype")) +
+                 ", but the function takes a pointer to " + text_of(type.target));
     }
     return reinterpret_cast<uintptr_t>(PyArray_DATA(array));
   }

@@ -72,12 +72,8 @@ nb::object annotate(nb::handle type, PyObject* value) {
   if (type.is_none() || value == Py_None || mode_of_mark(value) != Mode::none) {
     return nb::borrow(value);
   }
-  if (type.ptr() != reinterpret_cast<PyObject*>(mark_types[static_cast<int>(Mode::in)])) {
-    warn_if_copy(value);
-  } else if (is_scalar(value)) {
-    return nb::borrow(value);
-  }
-  return type(nb::handle(value));
+  const bool reads = type.is(reinterpret_cast<PyObject*>(mark_types[static_cast<int>(Mode::in)]));
+  return reads && is_scalar(value) ? nb::borrow(value) : type(nb::handle(value));
 }
 
 nb::tuple mark_positional(nb::tuple marks, nb::handle rest, nb::tuple args) {

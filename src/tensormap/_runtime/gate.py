@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from tensormap._graph.text import printable
 from tensormap._native.runtime import Engine
 from tensormap._runtime.calls import Call, name_of
 from tensormap._runtime.failures import Failure, Failures
@@ -81,7 +82,7 @@ class Gate:
                 causes = self._add(Failure(task._id, _label(task), outcome))
                 file, line = task._location
                 note = f"Task {name_of(task._fn)} was submitted at {file}:{line}"
-                outcome.add_note(_printable(note))
+                outcome.add_note(printable(note))
             elif state == "cancelled" and task._id >= self.abandoned_before:
                 causes = self._add(Failure(task._id, _label(task), cancelled_error(), True))
             if causes:
@@ -152,9 +153,4 @@ class Gate:
 
 def _label(task: Future[Any]) -> str:
     file, line = task._location
-    return _printable(f"{name_of(task._fn)} ({file}:{line})")
-
-
-def _printable(text: str) -> str:
-    """Names end up on a terminal, so control characters are spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return printable(f"{name_of(task._fn)} ({file}:{line})")

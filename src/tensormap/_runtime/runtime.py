@@ -259,9 +259,9 @@ class Runtime(Engine):
     ) -> BaseException | None:
         if isinstance(view, Future):
             raise TypeError("wait: expected a view; to wait for a future, call its result()")
-        tracked = track(view, "InOut", "the view")
-        if not tracked and not isinstance(view, tuple):
+        if isinstance(view, int | float | str):
             raise TypeError(f"wait: expected a view or a marked object, not {type(view).__name__}")
+        tracked = track(view, "InOut", "the view")
         tasks = self._conflicts(accesses(tracked))
         while tasks := tasks or self._gate.takers_of(tracked, end):  # each may hand it on
             self._block(partial(self._wait_for, tasks.pop()), tick=tick)

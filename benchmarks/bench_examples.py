@@ -1,0 +1,98 @@
+"""The programs in examples/, beside the same calls in order and beside dask.array."""
+
+import resource
+import runpy
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from harness import duration, in_new_process, main, table, verdict
+from threadpoolctl import threadpool_limits
+
+import tensormap as tm
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+WORKERS, ROUNDS = 2, 5
+JACOBI_STEPS = 20
+
+
+def _speedup_row(path: Path) -> tuple[str, ...]:
+    example = runpy.run_path(str(path))
+    inputs, run = example["make"](), example["run"]
+    arrays = [array.copy() for array in inputs]
+    with tm.capture() as graph:
+        run(*arrays)
+    in_order, parallel = [], []
+    for _ in range(ROUNDS):
+        for times in (in_order, parallel):
+            for array, original in zip(arrays, inputs, strict=True):
+                array[...] = original
+            start = time.perf_counter()
+            if times is parallel:
+                with tm.Runtime(WORKERS):
+                    run(*arrays)
+            else:
+                run(*arrays)
+            times.append(time.perf_counter() - start)
+    ratio = min(in_order) / min(parallel)
+    seconds = min(in_order) / len(graph), min(in_order), min(parallel)
+    return f"`{path.name}`", *map(duration, seconds), f"{ratio:.2f}x", verdict(ratio >= 1.8)
+
+
+def speedups() -> None:
+    header = "example", "mean task", "in order", "two workers", "ratio", "1.8x"
+    with threadpool_limits(1, "blas"):
+        table("The examples", header, map(_speedup_row, sorted(EXAMPLES.glob("*.py"))))
+
+
+def _relax_block(src: Any) -> Any:
+    dst = src.copy()  # keeps the border
+    inner = np.add(src[:-2, 1:-1], src[2:, 1:-1], out=dst[1:-1, 1:-1])
+    inner += src[1:-1, :-2]
+    inner += src[1:-1, 2:]
+    inner *= 0.25
+    return dst
+
+
+def _jacobi(contender: str) -> tuple[float, float, float]:
+    """Seconds, the MB by which the process grew at most, and the sum of the result."""
+    import dask.array as da
+
+    example = runpy.run_path(str(EXAMPLES / "jacobi.py"))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    a, b = example["make"]()
+    if contender == "tensormap":
+        start = time.perf_counter()
+        with tm.Runtime(WORKERS):
+            example["run"](a, b, JACOBI_STEPS)
+    else:
+        del b
+        grid = da.from_array(a, chunks=(257, -1), name=False)
+        start = time.perf_counter()
+        for _ in range(JACOBI_STEPS):
+            grid = grid.map_overlap(_relax_block, depth={0: 1}, boundary="none", meta=a[:0])
+        a = grid.compute(scheduler="threads", num_workers=WORKERS)
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, (peak - before) / 1024, float(a.sum())
+
+
+def _jacobi_rows() -> Iterator[tuple[str, ...]]:
+    runs = [[in_new_process(_jacobi, name) for name in ("tensormap", "dask")] for _ in range(3)]
+    (our_time, our_peak, our_sum), (time_, peak, sum_) = np.min(runs, axis=0)
+    assert our_sum == sum_, "the two programs disagree"
+    ratio = time_ / our_time
+    yield "time", duration(our_time), duration(time_), f"{ratio:.1f}x", "3x", verdict(ratio >= 3)
+    ratio, peaks = peak / our_peak, (f"{our_peak:.0f} MB", f"{peak:.0f} MB")
+    yield "peak memory", *peaks, f"{ratio:.1f}x", "2x", verdict(ratio >= 2)
+
+
+def jacobi() -> None:
+    header = "", "tensormap", "`dask.array`", "ratio", "target", ""
+    table(f"Jacobi, {JACOBI_STEPS} steps", header, _jacobi_rows())
+
+
+if __name__ == "__main__":
+    main({"speedups": speedups, "jacobi": jacobi}, __doc__)
