@@ -162,6 +162,14 @@ class LogicalTensor(Described):
         """The view with its axes reversed."""
         return self.transpose()
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a LogicalTensor with no axes")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True  # whatever its length: it has no values to judge by
+
     def __getitem__(self, key: object) -> LogicalTensor:
         return self._view(self._geometry.select(key))
 
