@@ -78,7 +78,8 @@ uint32_t Recorder::intern(Description description, const std::vector<int64_t>& w
   uint64_t hash = 0;
   for (const int64_t value : words) hash = (hash << 7 | hash >> 57) + static_cast<uint64_t>(value);
   std::lock_guard guard(lock_);
-  uint32_t& recent = recent_[(hash * 0x9E3779B97F4A7C15 >> 40) % recent_.size()];
+  // Only a product's top bits depend on all of the hash.
+  uint32_t& recent = recent_[(hash * 0x9E3779B97F4A7C15 >> 32) * recent_.size() >> 32];
   if (recent) {
     const Description& old = descriptions_[recent - 1];
     if (std::ranges::equal(std::span(&words_[old.start], old.length), words)) return recent - 1;
