@@ -176,7 +176,7 @@ class Checker:
                 names = array.variable, array.argument and f"the array behind {array.argument}"
                 yield (
                     f"wrote outside its declared views, to {', '.join(filter(None, names))}: "
-                    f"{memory.count(changed.any(axis=-1), 'changed')}. {_PASS_IT}"
+                    f"{memory.count(changed, 'changed')}. {_PASS_IT}"
                 )
 
     def _still_in_use(self, pending: set[object]) -> list[Memory]:
@@ -189,7 +189,7 @@ class Checker:
 def _writes_to_inputs(inputs: list[tuple[str, Snapshot]], outputs: list[Memory]) -> Iterator[str]:
     for label, snapshot in inputs:
         if (changed := snapshot.changed(outside=outputs)) is not None:
-            changes = snapshot.memory.count(changed.any(axis=-1), "changed")
+            changes = snapshot.memory.count(changed, "changed")
             yield f"wrote to its In {label}: {changes}. Mark it InOut."
 
 
@@ -223,7 +223,7 @@ def _poisoned(views: list[Tracked], random: np.random.Generator) -> Iterator[lis
     for argument, poison, elements in [(*pair, pair[1].unwritten()) for pair in in_place()]:
         if elements is not None:
             poison.restore(elements)
-            count = poison.memory.count(elements, "were not written, or were read first")
+            count = poison.memory.count(elements[..., None], "were not written, or were read first")
             unfinished.setdefault(_label(argument), count)
     faults += [
         f"did not overwrite all of its Out {label}: {count}. Mark it InOut, or pass a smaller view."

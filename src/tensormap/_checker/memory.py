@@ -38,8 +38,9 @@ class Memory:
         array = self.array
         return [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
 
-    def count(self, chosen: NDArray[np.bool_], verb: str) -> str:
-        """In words, the elements chosen by a mask that has the `long_axes`."""
+    def count(self, mask: NDArray[np.bool_], verb: str) -> str:
+        """In words, the elements that have a byte in a mask of `bytes()`."""
+        chosen = np.asarray(mask.any(axis=-1))
         first = np.unravel_index(np.argmax(chosen), chosen.shape)
         found = dict(zip(self.long_axes(), first, strict=True))
         index = [int(found.get(axis, 0)) for axis in range(self.array.ndim)]

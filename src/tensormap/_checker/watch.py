@@ -88,7 +88,7 @@ class Watch:
                 del strays[key]
             elif (hit := stray.changed & pieces[0].shared_with(views)).any():
                 del strays[key]
-                yield *key[1:], pieces[0].count(hit.any(axis=-1), "changed")
+                yield *key[1:], pieces[0].count(hit, "changed")
 
     def forgive(self) -> None:
         self._strays = {}

@@ -74,9 +74,8 @@ def _views(analysis: Analysis) -> tuple[dict[str, Any], dict[int, int]]:
             for argument in array.arguments:
                 geometry = geometry_of(argument.view)
                 seen.add(layout := geometry[1:])
-                role = roles[argument.name, argument.mode, argument.marked]
                 offset = geometry.offset + place_of(argument.view)[1] - zero
-                rows[id(argument)] = views[role, len(arrays), layouts[layout], offset]
+                rows[id(argument)] = views[roles[argument[:3]], len(arrays), layouts[layout], offset]
             drawn, view = shape_to_draw(array, seen), array.arguments[0].view
             arrays.append(
                 {

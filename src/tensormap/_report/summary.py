@@ -12,6 +12,7 @@ from tensormap._graph.analysis import ran
 from tensormap._graph.collector import collector_paused
 from tensormap._graph.edges import conflicts, find_dependencies
 from tensormap._graph.methods import method_cost
+from tensormap._graph.recording import Argument, TaskRecord
 from tensormap._graph.text import count, duration, printable
 from tensormap._layout import Region
 from tensormap._report.usage import Usage, measure_usage
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from tensormap._graph.analysis import Analysis
-    from tensormap._graph.recording import Argument, TaskRecord
 
 _LIMITING = 0.15  # a cause that costs this share of the workers' time limits the run
 _SMALL_TASK = 50e-6  # seconds: below this, handing a task over costs about as much as running it
@@ -196,10 +196,12 @@ def _unmarked(analysis: Analysis, cost: float) -> Iterator[Finding]:
 
     def marked_in(task: TaskRecord) -> TaskRecord:
         arguments = [
-            old._replace(mode="In") if (task.name, old.name) in blamed and guessed(old) else old
+            Argument(old.name, "In", *old[2:])
+            if (task.name, old.name) in blamed and guessed(old)
+            else old
             for old in task.arguments
         ]
-        return task._replace(arguments=tuple(arguments))
+        return TaskRecord(task.name, task.file, task.line, tuple(arguments), task.futures)
 
     marked = [marked_in(task) for task in tasks]
     before = find_dependencies(marked, analysis.arrays, analysis.recording.method).before
