@@ -82,7 +82,7 @@ void Scheduler::release() {
   released_.notify();
 }
 
-size_t Scheduler::submit_plan(const Plan& plan, size_t position) {
+size_t Scheduler::submit_plan(const Plan& plan, size_t begin, size_t position) {
   std::vector<Slot*> ready;
   const size_t end = std::min(plan.jobs.size(), position + window_.size());
   for (bool room = true; room && position < end; ready.clear()) {
@@ -92,7 +92,7 @@ size_t Scheduler::submit_plan(const Plan& plan, size_t position) {
     for (; position < batch_end && (room = make_room()); ++position) {
       before_.clear();
       for (size_t i = plan.starts[position]; i < plan.starts[position + 1]; ++i) {
-        before_.push_back(first + plan.before[i]);
+        if (plan.before[i] >= begin) before_.push_back(first + plan.before[i]);
       }
       if (Slot* slot = window_.open(plan.jobs[position], before_)) ready.push_back(slot);
     }

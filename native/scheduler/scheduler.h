@@ -81,8 +81,9 @@ class Scheduler {
   // the earlier tasks, submit the plan, wait for it, and release. Meanwhile there is no room.
   bool try_reserve();
   void release();
-  // Submits the jobs from `position` on, as many as fit, and returns the new position.
-  size_t submit_plan(const Plan& plan, size_t position);
+  // Submits the jobs from `position` on, as many as fit, and returns the new position. The jobs
+  // before `begin` have been run by other means.
+  size_t submit_plan(const Plan& plan, size_t begin, size_t position);
 
   TaskId next_id();
   TaskId oldest_unfinished();  // `next_id()` if there is none

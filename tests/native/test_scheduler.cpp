@@ -116,7 +116,7 @@ void a_plan_runs_in_its_order_through_any_window() {
     for (int run = 0; run < 2; ++run, order.clear()) {
       CHECK(scheduler.try_reserve() && !scheduler.try_reserve());
       CHECK(!scheduler.try_submit(plan.jobs[0], {}, {}, [](TaskId) {}));
-      for (size_t at = 0; (at = scheduler.submit_plan(plan, at)) < chain.size();) {
+      for (size_t at = 0; (at = scheduler.submit_plan(plan, 0, at)) < chain.size();) {
         scheduler.wait_while_full(1s);
       }
       CHECK(scheduler.wait_for_all_before(scheduler.next_id(), 100s));

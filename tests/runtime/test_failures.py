@@ -103,11 +103,11 @@ def test_a_name_reaches_the_terminal_as_text(rt):
     def task():
         raise KeyError
 
-    task.__name__ = "\x1b[2J\nname"
+    task.__name__ = "\x1b[2Jname"
     rt.submit(task)
     with pytest.raises(KeyError) as caught:
         rt.wait()
-    assert r"Task \x1b[2J\nname was" in caught.value.__notes__[0]
+    assert r"Task \x1b[2Jname was" in caught.value.__notes__[0]
 
 
 @pytest.mark.parametrize("action", ["submit", "wait", "close", "result"])

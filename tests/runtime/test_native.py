@@ -150,3 +150,21 @@ def test_a_bad_div_grad_is_refused_at_submit(rt):
         rt.submit(tm.div_grad, x, x, x, out=out)
     rt.wait()
     assert not np.any(out)
+
+
+@pytest.mark.parametrize("length", [1, 20_000])
+def test_replays_of_native_tasks_keep_their_order_when_tasks_are_tiny_and_when_they_grow(library, length):
+    """Tiny ones are run in a row by one worker, until they prove longer."""
+    axpy, rng = tm.native(load(library, "axpy")), np.random.default_rng(0)
+    a = rng.random((5, length))
+    expected = a.copy()
+    calls = [(*rng.choice(5, 2, replace=False), 1 if i < 2800 else length) for i in range(3000)]
+    with tm.capture() as g:
+        futures = [axpy(1e-3, tm.In(a[i, :n]), a[j, :n], n) for i, j, n in calls]
+    with tm.Runtime(2, window=1000) as rt:
+        for _ in range(8):
+            g.run(rt)
+            for i, j, n in calls:
+                expected[j, :n] += 1e-3 * expected[i, :n]
+            np.testing.assert_allclose(a, expected, rtol=1e-10)
+            assert all(future.done() for future in futures)

@@ -14,6 +14,23 @@ bool refers_to(const nb::object& weak, PyObject* object) {
 #endif
 }
 
+// An array with this layout, over memory that may be gone: it is for LogicalTensor.of alone.
+nb::object phantom_array(const int64_t* words, nb::handle base) {
+  const int axes = static_cast<int>(words[2]);
+  const std::vector<npy_intp> sizes(words + 3, words + 3 + 2 * axes);
+  const bool is_number = words[1] >= 0;
+  PyObject* array = PyArray_New(&PyArray_Type, axes, sizes.data(),
+                                is_number ? static_cast<int>(words[1]) : NPY_VOID,
+                                sizes.data() + axes, reinterpret_cast<void*>(words[0]),
+                                is_number ? 0 : static_cast<int>(-words[1] - 1), 0, nullptr);
+  if (!array) throw nb::python_error();
+  nb::object phantom = nb::steal(array);
+  if (base && PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array), base.inc_ref().ptr())) {
+    throw nb::python_error();
+  }
+  return phantom;
+}
+
 }  // namespace
 
 PyArrayObject* owner_of(PyObject* view) {
@@ -35,22 +52,6 @@ void append_layout(PyArrayObject* array, std::vector<int64_t>& words) {
   for (int i = 0; i < axes; ++i) words.push_back(PyArray_STRIDE(array, i));
 }
 
-nb::object phantom_array(const int64_t* words, nb::handle base) {
-  const int axes = static_cast<int>(words[2]);
-  const std::vector<npy_intp> sizes(words + 3, words + 3 + 2 * axes);
-  const bool is_number = words[1] >= 0;
-  PyObject* array = PyArray_New(&PyArray_Type, axes, sizes.data(),
-                                is_number ? static_cast<int>(words[1]) : NPY_VOID,
-                                sizes.data() + axes, reinterpret_cast<void*>(words[0]),
-                                is_number ? 0 : static_cast<int>(-words[1] - 1), 0, nullptr);
-  if (!array) throw nb::python_error();
-  nb::object phantom = nb::steal(array);
-  if (base && PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array), base.inc_ref().ptr())) {
-    throw nb::python_error();
-  }
-  return phantom;
-}
-
 int64_t Allocations::number(PyObject* view) {
   PyArrayObject* array = owner_of(view);
   if (!array) return 0;
@@ -58,7 +59,8 @@ int64_t Allocations::number(PyObject* view) {
   nb::object weak;
   for (;; weak = nb::weakref(owner)) {  // outside the lock: it may start a garbage collection
     nb::ft_lock_guard guard(mutex_);
-    Known& known = known_[owner];
+    if (last_ && refers_to(last_->weak, owner)) return last_->number;
+    Known& known = *(last_ = &known_[owner]);
     if (refers_to(known.weak, owner)) return known.number;
     if (!weak.is_valid()) continue;
     append_layout(array, layouts_);
@@ -79,6 +81,9 @@ nb::list Allocations::owners() {
 }
 
 void bind_allocations(nb::module_ module) {
+  module.def("phantom", [](nb::bytes layout, nb::handle owner) {
+    return phantom_array(static_cast<const int64_t*>(layout.data()), owner);
+  });
   module.def("owner_of", [](nb::handle view) {
     auto* owner = reinterpret_cast<PyObject*>(owner_of(view.ptr()));
     return owner ? nb::borrow(owner) : nb::none();

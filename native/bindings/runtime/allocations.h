@@ -15,9 +15,6 @@ PyArrayObject* owner_of(PyObject* view);
 void append_layout(PyArrayObject* array, std::vector<int64_t>& words);
 inline size_t layout_length(const int64_t* words) { return 3 + 2 * words[2]; }
 
-// An array with that layout, over memory that may be gone: it is for LogicalTensor.of alone.
-nb::object phantom_array(const int64_t* words, nb::handle base);
-
 // It keeps no array alive.
 class Allocations {
  public:
@@ -35,6 +32,7 @@ class Allocations {
 
   nb::ft_mutex mutex_;
   std::unordered_map<PyObject*, Known> known_;
+  Known* last_ = nullptr;
   std::vector<int64_t> layouts_;
   int64_t count_ = 0;
 };

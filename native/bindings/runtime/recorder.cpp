@@ -21,6 +21,10 @@ double seconds(Duration duration) { return std::chrono::duration<double>(duratio
 
 int64_t word(const nb::object& object) { return reinterpret_cast<intptr_t>(object.ptr()); }
 
+nb::bytes as_bytes(const int64_t* layout) {
+  return nb::bytes(layout, sizeof *layout * layout_length(layout));
+}
+
 constexpr size_t kHeaderWords = 5;  // only tell calls apart; each array's words follow them
 
 }  // namespace
@@ -74,6 +78,14 @@ uint32_t Recorder::describe(const Task& task, nb::handle general) {
   return index;
 }
 
+nb::tuple Recorder::note(nb::handle view) {
+  const int64_t allocation = allocations_.number(view.ptr());
+  if (!allocation || !PyArray_CheckExact(view.ptr())) return nb::make_tuple(allocation, nb::none());
+  std::vector<int64_t> layout;
+  append_layout(reinterpret_cast<PyArrayObject*>(view.ptr()), layout);
+  return nb::make_tuple(allocation, as_bytes(layout.data()));
+}
+
 uint32_t Recorder::intern(Description description, const std::vector<int64_t>& words) {
   uint64_t hash = 0;
   for (const int64_t value : words) hash = (hash << 7 | hash >> 57) + static_cast<uint64_t>(value);
@@ -103,8 +115,8 @@ Record* Recorder::add(uint32_t call, Instant now) {
 }
 
 // (callee, name, (file, line), native, arrays), where each array is
-// (position or keyword, mode, marked, allocation, layout as bytes, phantom).
-nb::object Recorder::unpack(const Description& description, const int64_t* words, nb::list owners) {
+// (position or keyword, mode, marked, allocation, layout as bytes).
+nb::object Recorder::unpack(const Description& description, const int64_t* words) {
   const size_t keywords = description.kwnames.is_valid() ? nb::len(description.kwnames) : 0;
   nb::list arrays;
   for (size_t at = kHeaderWords; at < description.length; at += 2 + layout_length(words + at + 2)) {
@@ -114,8 +126,7 @@ nb::object Recorder::unpack(const Description& description, const int64_t* words
                                : nb::object(description.kwnames[position - positional]);
     arrays.append(nb::make_tuple(
         key, name_of(static_cast<Mode>(words[at] & 3)), (words[at] & 4) != 0, words[at + 1],
-        nb::bytes(words + at + 2, sizeof *words * layout_length(words + at + 2)),
-        phantom_array(words + at + 2, nb::object(owners[words[at + 1] - 1]))));
+        as_bytes(words + at + 2)));
   }
   return nb::make_tuple(description.callee, description.name, description.site.location(),
                         is_foreign(description.callee.ptr()), arrays);
@@ -131,10 +142,9 @@ nb::tuple Recorder::snapshot() {
   const std::vector<int64_t> words = words_;
   guard.unlock();
 
-  const nb::list owners = allocations_.owners();
   nb::list calls, runs;
   for (const Description* description : descriptions) {
-    calls.append(unpack(*description, &words[description->start], owners));
+    calls.append(unpack(*description, &words[description->start]));
   }
   for (const Record* record : records) {
     const State state = record->state.load(std::memory_order_acquire);
@@ -146,14 +156,14 @@ nb::tuple Recorder::snapshot() {
         ran ? seconds(record->ended - origin_) : 0.0,
         has_cpu ? nb::object(nb::float_(seconds(record->cpu))) : nb::none()));
   }
-  return nb::make_tuple(calls, runs);
+  return nb::make_tuple(calls, runs, allocations_.owners());
 }
 
 void bind_recorder(nb::module_ module) {
   nb::class_<Recorder>(module, "Recorder")
       .def(nb::init<size_t>())
       .def_prop_ro("full", &Recorder::full)
-      .def("allocation", &Recorder::allocation)
+      .def("note", &Recorder::note)
       .def("snapshot", &Recorder::snapshot);
 }
 

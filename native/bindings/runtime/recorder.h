@@ -39,9 +39,11 @@ class Recorder {
   Record* add(uint32_t call, Instant now);
 
   bool full() const { return full_.load(std::memory_order_relaxed); }
-  int64_t allocation(nb::handle view) { return allocations_.number(view.ptr()); }
 
-  // (descriptions, records), in the form that describe.py reads.
+  // (allocation, layout as bytes) of a view. The layout is None if words cannot describe it.
+  nb::tuple note(nb::handle view);
+
+  // (descriptions, records, a phantom of each allocation), in the form that describe.py reads.
   nb::tuple snapshot();
 
  private:
@@ -53,7 +55,7 @@ class Recorder {
   };
 
   uint32_t intern(Description description, const std::vector<int64_t>& words);
-  static nb::object unpack(const Description& description, const int64_t* words, nb::list owners);
+  static nb::object unpack(const Description& description, const int64_t* words);
 
   const size_t limit_;
   const Instant origin_ = Clock::now();

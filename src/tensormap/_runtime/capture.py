@@ -12,9 +12,15 @@ from tensormap import _kernels
 from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._map import TensorMap
-from tensormap._native.runtime import Replay
+from tensormap._native.runtime import Recorder, Replay
 from tensormap._runtime.calls import Call, bind
-from tensormap._runtime.describe import describe, new_recording, read_log
+from tensormap._runtime.describe import (
+    Description,
+    describe,
+    new_recording,
+    read_descriptions,
+    read_log,
+)
 from tensormap._runtime.future import Future
 from tensormap._runtime.runtime import SLICE, Runtime
 from tensormap._runtime.scope import Scope, current
@@ -51,7 +57,8 @@ class Capture(Graph):
         self._method = method
         self._calls: dict[Future[Any], Call] = {}
         self._indices: dict[Future[Any], int] = {}
-        self._records: list[TaskRecord] = []
+        self._descriptions: list[Description] = []
+        self._layouts = Recorder(0)  # notes the arguments, and logs no task
         self._tokens: list[Token[Scope | None]] = []
         self._adding, self._running = threading.RLock(), threading.Lock()
         self._recorded_run: tuple[Runtime, list[int]] | None = None
@@ -67,9 +74,9 @@ class Capture(Graph):
         allocates = call.fn is _kernels.div_grad and call.kwargs.get("out") is None
         task = call.as_task(native=not allocates, kept=True)
         with self._adding:
-            self._indices[task] = len(self._records)
+            self._indices[task] = len(self._descriptions)
             self._calls[task] = call
-            self._records.append(describe(task, call, sources, None))
+            self._descriptions.append(describe(task, call, sources, self._layouts))
             self._recorded_run = self._current_recording = self._compiled = None
         return task
 
@@ -84,7 +91,7 @@ class Capture(Graph):
         rt._require_open("run")
         with self._adding:
             compiled = self._compiled = self._compiled or _Compiled(
-                self._calls, self._records, self._method
+                self._calls, self._descriptions, self._method
             )
         for future in compiled.outside_futures:
             future.result()
@@ -142,7 +149,7 @@ class Capture(Graph):
             return self._current_recording
 
     def _build_recording(self) -> Recording:
-        records, settings = list(self._records), {}
+        records, settings = read_descriptions(self._descriptions, self._layouts), {}
         if self._recorded_run is not None:
             rt, ids = self._recorded_run
             assert rt._recorder is not None
@@ -157,7 +164,7 @@ class _Compiled:
     """What a run needs, worked out once."""
 
     def __init__(
-        self, calls: dict[Future[Any], Call], records: list[TaskRecord], method: str
+        self, calls: dict[Future[Any], Call], descriptions: list[Description], method: str
     ) -> None:
         for call in calls.values():
             call.require_host("run")
@@ -170,7 +177,7 @@ class _Compiled:
         for index, call in enumerate(calls.values()):
             reads = [item.view for item in call.tracked if item.mode == "In"]
             writes = [item.view for item in call.tracked if item.mode != "In"]
-            before.append([*live.add_task(index, reads, writes), *records[index].futures])
+            before.append([*live.add_task(index, reads, writes), *descriptions[index].futures])
         self.replay = Replay(self.tasks, before)
 
 
@@ -186,6 +193,6 @@ def _replay(rt: Runtime, compiled: _Compiled) -> None:
         raise
     for task, call in compiled.takers:
         rt._gate.expect(rt, task, call.promised)
-    while not compiled.replay.feed(rt, SLICE):
+    while not compiled.replay.advance(SLICE):
         pass
     rt.wait()

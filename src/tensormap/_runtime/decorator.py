@@ -37,46 +37,45 @@ def task(fn: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(fn):
         raise TypeError(f"task: expected a function, but got {type(fn).__name__}")
     require_eager(fn, "task")
-    mark = _marker(fn)
+    marks = _Marks(fn)
 
     @functools.wraps(fn)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         scope = current.get()
         if scope is None:
             return call_now(fn, args, kwargs)
-        args, kwargs = mark(args, kwargs)
+        if kwargs or marks.tracks_a_default:
+            args, kwargs = marks.apply(args, kwargs)
+        else:  # the common case, made cheap
+            args = mark_positional(marks.positional, marks.rest, args)
         return scope.submit(fn, *args, **kwargs)
 
-    setattr(wrapper, TASK_ATTRIBUTE, Wrapped(wrapper, fn, mark))
+    setattr(wrapper, TASK_ATTRIBUTE, Wrapped(wrapper, fn, marks.apply))
     return wrapper
 
 
-def _marker(fn: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Arguments]:
-    """The function that puts `fn`'s annotations on the arguments of a call."""
-    namespace = getattr(inspect.unwrap(fn), "__globals__", {})
-    signature = _signature(fn)
-    parameters = signature.parameters.values()
-    marks = {p.name: _mark_in(p.annotation, namespace) for p in parameters}
-    positional = tuple(marks[p.name] for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
-    keywords = {
-        p.name: marks[p.name]
-        for p in parameters
-        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-    }
-    rest = next((marks[p.name] for p in parameters if p.kind == p.VAR_POSITIONAL), None)
-    more = next((marks[p.name] for p in parameters if p.kind == p.VAR_KEYWORD), None)
-    tracks_a_default = any(marks[p.name] and not is_inert(p.default) for p in parameters)
+class _Marks:
+    """A function's annotations, ready to be put on the arguments of a call."""
 
-    def mark(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        if tracks_a_default:
-            bound = signature.bind(*args, **kwargs)
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        namespace = getattr(inspect.unwrap(fn), "__globals__", {})
+        self.signature = _signature(fn)
+        marked = [(p, _mark_in(p.annotation, namespace)) for p in self.signature.parameters.values()]
+        self.positional = tuple(mark for p, mark in marked if p.kind <= p.POSITIONAL_OR_KEYWORD)
+        self.keywords = {
+            p.name: mark for p, mark in marked if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        }
+        self.rest = next((mark for p, mark in marked if p.kind == p.VAR_POSITIONAL), None)
+        self.more = next((mark for p, mark in marked if p.kind == p.VAR_KEYWORD), None)
+        self.tracks_a_default = any(mark and not is_inert(p.default) for p, mark in marked)
+
+    def apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if self.tracks_a_default:
+            bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
-        if kwargs:
-            kwargs = mark_keywords(keywords, more, kwargs)
-        return mark_positional(positional, rest, args), kwargs
-
-    return mark
+        marked = mark_positional(self.positional, self.rest, args)
+        return marked, mark_keywords(self.keywords, self.more, kwargs)
 
 
 def _signature(fn: Callable[..., Any]) -> inspect.Signature:

@@ -2,28 +2,41 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormap._graph.collector import collector_paused
-from tensormap._graph.recording import Argument, Recording, TaskRecord
+from tensormap._graph.recording import Argument, Mode, Recording, TaskRecord
 from tensormap._layout import LogicalTensor, Region
-from tensormap._native.runtime import Recorder, usable_cpus
+from tensormap._native.runtime import Recorder, phantom, usable_cpus
 from tensormap._runtime.calls import Call, name_of, parameter_name
 from tensormap._runtime.future import Future
 
+# An argument as it is noted while tasks run: its name or position, its mode, whether it was marked,
+# its allocation, and its layout. That is bytes for a plain array, since a tensor is slow to build.
+Noted = tuple[str | int, Mode, bool, int, bytes | LogicalTensor | Region]
+
+
+class Description(NamedTuple):
+    """A call from the general path. It holds none of the call's arrays."""
+
+    name: str
+    location: tuple[str, int]
+    arguments: list[Noted]
+    futures: tuple[int, ...]
+    native: bool
+
 
 def describe(
-    task: Future[Any], call: Call, futures: Iterable[int], recorder: Recorder | None
-) -> TaskRecord:
-    """The record of a task that has not run. It holds none of the task's arrays."""
-    arguments = []
+    task: Future[Any], call: Call, futures: Iterable[int], recorder: Recorder
+) -> Description:
+    arguments: list[Noted] = []
     for item in call.tracked:
         view = item.view
-        layout = view if isinstance(view, Region | LogicalTensor) else LogicalTensor.of(view)
-        allocation = recorder.allocation(view) if recorder else 0  # a capture frees nothing
-        arguments.append(Argument(item.name, item.mode, item.marked, layout, allocation))
-    name, sources = name_of(call.fn), tuple(sorted(set(futures)))
-    return TaskRecord(name, *task._location, tuple(arguments), sources, task._native)
+        allocation, words = recorder.note(view)
+        layout = words or (view if isinstance(view, Region) else LogicalTensor.of(view))
+        arguments.append((item.name, item.mode, item.marked, allocation, layout))
+    sources = tuple(sorted(set(futures)))
+    return Description(name_of(call.fn), task._location, arguments, sources, task._native)
 
 
 def new_recording(tasks: list[TaskRecord], **settings: Any) -> Recording:
@@ -32,34 +45,56 @@ def new_recording(tasks: list[TaskRecord], **settings: Any) -> Recording:
 
 
 @collector_paused()
+def read_descriptions(descriptions: list[Description], recorder: Recorder) -> list[TaskRecord]:
+    """The records of tasks that have not run."""
+    reader = _Reader(recorder.snapshot()[2])
+    return [reader.record(description) for description in descriptions]
+
+
+@collector_paused()
 def read_log(recorder: Recorder) -> list[TaskRecord]:
-    descriptions, runs = recorder.snapshot()
-    known: dict[Any, Argument] = {}
-    alike: dict[Any, LogicalTensor] = {}  # by allocation and layout, less the address
-    heads = [_read_description(*description, known, alike)[:6] for description in descriptions]
+    calls, runs, owners = recorder.snapshot()
+    reader = _Reader(owners)
+    heads = [reader.record(_description_of(*call))[:6] for call in calls]
     return [TaskRecord._make(heads[run[0]] + run[1:]) for run in runs]
 
 
-def _read_description(
-    callee: Any,
-    name: str | None,
-    location: tuple[str, int],
-    native: bool,
-    arrays: list[tuple[Any, ...]],
-    known: dict[Any, Argument],
-    alike: dict[Any, LogicalTensor],
-) -> TaskRecord:
-    if isinstance(callee, TaskRecord):  # from the general path
+def _description_of(
+    callee: Any, name: str | None, location: tuple[str, int], native: bool, arrays: list[Noted]
+) -> Description:
+    if isinstance(callee, Description):
         return callee
-    arguments = []
-    for place, mode, marked, allocation, layout, phantom in arrays:
-        label = place if isinstance(place, str) else parameter_name(callee, place)
-        key = label, mode, marked, allocation, layout
-        if key not in known:
-            if (first := alike.get(pattern := (allocation, layout[8:]))) is None:
-                view = alike[pattern] = LogicalTensor.of(phantom)
-            else:
-                view = first._at(int.from_bytes(layout[:8], sys.byteorder))
-            known[key] = Argument(label, mode, marked, view, allocation)
-        arguments.append(known[key])
-    return TaskRecord(name or name_of(callee), *location, tuple(arguments), (), native)
+    named: list[Noted] = [
+        (parameter_name(callee, noted[0]), *noted[1:]) if isinstance(noted[0], int) else noted
+        for noted in arrays
+    ]
+    return Description(name or name_of(callee), location, named, (), native)
+
+
+class _Reader:
+    """Builds each distinct argument once."""
+
+    def __init__(self, owners: list[object]) -> None:
+        self._owners = owners
+        self._arguments: dict[Noted, Argument] = {}
+        self._alike: dict[tuple[int, bytes], LogicalTensor] = {}
+
+    def record(self, description: Description) -> TaskRecord:
+        name, location, noted, futures, native = description
+        return TaskRecord(name, *location, tuple(map(self._argument, noted)), futures, native)
+
+    def _argument(self, noted: Noted) -> Argument:
+        name, mode, marked, allocation, layout = noted
+        if not isinstance(layout, bytes):
+            return Argument(str(name), mode, marked, layout, allocation)
+        if noted not in self._arguments:
+            view = self._tensor(allocation, layout)
+            self._arguments[noted] = Argument(str(name), mode, marked, view, allocation)
+        return self._arguments[noted]
+
+    def _tensor(self, allocation: int, layout: bytes) -> LogicalTensor:
+        address, pattern = layout[:8], (allocation, layout[8:])
+        if (first := self._alike.get(pattern)) is not None:
+            return first._at(int.from_bytes(address, sys.byteorder))
+        self._alike[pattern] = LogicalTensor.of(phantom(layout, self._owners[allocation - 1]))
+        return self._alike[pattern]
