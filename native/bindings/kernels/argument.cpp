@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string>
 
+#include "bindings/kernels/output_memory.h"
 #include "kernels/div_grad.h"
 
 namespace tensormap::bindings {
@@ -165,6 +166,7 @@ void Argument::allocate_like(const Argument& input) {
   std::ranges::copy(like.extents(), shape);
   dense_strides(like, kernels::item_size(input.dtype_), strides);
   // NumPy allocates for tensors too, because it asks for huge pages.
+  const OutputMemory memory(static_cast<size_t>(like.size()) * kernels::item_size(input.dtype_));
   auto* const descr = reinterpret_cast<PyArray_Descr*>(input.numpy_dtype_.inc_ref().ptr());
   object_ = checked(
       PyArray_NewFromDescr(&PyArray_Type, descr, like.ndim, shape, strides, nullptr, 0, nullptr));
