@@ -1,5 +1,8 @@
 #include "kernels/job.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <memory>
 #include <new>
@@ -16,6 +19,17 @@ constexpr size_t kLine = 64;
 constexpr int64_t kStreamingBytes = 16 << 20;
 
 size_t whole_lines(size_t bytes) { return (bytes + kLine - 1) / kLine * kLine; }
+
+// Whether the first whole page from `data` on has memory behind it yet.
+bool is_resident([[maybe_unused]] char* data) {
+#ifdef __linux__
+  const uintptr_t page = sysconf(_SC_PAGESIZE);
+  unsigned char state = 0;
+  return mincore(data + -reinterpret_cast<uintptr_t>(data) % page, 1, &state) == 0 && state & 1;
+#else
+  return true;
+#endif
+}
 
 // The tiles that one thread starts with. They are neighbours, so that threads seldom fault the same
 // page and meet the same data on the next call. A thread that runs out takes from the others.
@@ -36,7 +50,7 @@ class Job {
         buffer_pitch_(whole_lines(plan_.block_columns * item_) | kLine) {
     for (int g : {0, 1}) {
       sums_offset_[g] = reserve(sums_[g].scratch_bytes());
-      write_[g] = call.accumulate ? Write::add : streams(kDx1 + g) ? Write::stream : Write::store;
+      write_[g] = call.accumulate ? Write::add : streams(g) ? Write::stream : Write::store;
     }
     for (int role = 0; role < kRoles; ++role) {
       buffer_offset_[role] = reserve(plan_.staged[role] ? plan_.block_rows * buffer_pitch_ : 0);
@@ -73,17 +87,21 @@ class Job {
 
   char* scratch_of(int rank) const { return scratch_ + rank * scratch_bytes_; }
 
-  bool streams(int role) const {
-    // The kernel has just zeroed a fresh page, and in place the line was just read: both are
-    // cached.
-    if (plan_.elements * item_ < kStreamingBytes || call_.fresh_outputs) return false;
+  bool streams(int g) const {
+    const int role = kDx1 + g;
+    if (plan_.elements * item_ < kStreamingBytes || plan_.gradients[g].sink != Sink::store) {
+      return false;
+    }
+    // In place the line was just read, and the system zeroes a new page: both are then cached.
     char* const data = call_.operands[role].data;
     for (int input : {kDy, kX1, kX2}) {
       if (call_.operands[input].data == data) return false;
     }
     auto bits = reinterpret_cast<uintptr_t>(data);
-    for (int i = 1; i < plan_.ndim; ++i) bits |= plan_.axes[i].strides[role];
-    return bits % 16 == 0 && !plan_.staged[role] && plan_.block_columns * item_ >= 1024;
+    for (int i = plan_.interleaved ? 2 : 1; i < plan_.ndim; ++i)
+      bits |= plan_.axes[i].strides[role];
+    const bool long_runs = !plan_.staged[role] && plan_.block_columns * item_ >= 1024;
+    return bits % 16 == 0 && (long_runs || plan_.interleaved) && is_resident(data);
   }
 
   void work(int rank) {
@@ -103,18 +121,50 @@ class Job {
     for (int g : {0, 1}) sums[g] = sums_[g].start(scratch + sums_offset_[g]);
     const auto skip_none = [](const Axis&) { return false; };
     // Columns outermost, so that a staged block finds its neighbours' cache lines still there.
-    for (int64_t column = 0; column < tile.extents[0]; column += plan_.block_columns) {
-      const int64_t columns = std::min(plan_.block_columns, tile.extents[0] - column);
+    const int64_t step = plan_.interleaved ? tile.extents[0] : plan_.block_columns;
+    for (int64_t column = 0; column < tile.extents[0]; column += step) {
+      const int64_t columns = std::min(step, tile.extents[0] - column);
       Position corner = tile.origin;
       corner.advance(plan_.axes[0], column);
       walk(plan_, tile, 2, plan_.ndim, corner, skip_none, [&](Position at) {
-        for (int64_t row = 0; row < tile.extents[1]; row += plan_.block_rows) {
-          if (row) at.advance(plan_.axes[1], plan_.block_rows);
-          run_block(at, std::min(plan_.block_rows, tile.extents[1] - row), columns, sums, scratch);
-        }
+        if (plan_.interleaved) return run_interleaved(at, columns, sums, scratch);
+        run_rows(at, tile.extents[1], columns, sums, scratch);
       });
     }
     for (int g : {0, 1}) sums_[g].finish(sums[g], tile);
+  }
+
+  void run_interleaved(Position at, int64_t columns, Sums* sums, char* scratch) {
+    const Axis &along = plan_.axes[0], &across = plan_.axes[1];
+    const bool sums_dx1 = plan_.gradients[0].sink != Sink::store;
+    const auto loop = loops_.groups[across.extent - 2][along.summed[0] || along.summed[1]];
+    const auto rows_of = [&](int role) { return Rows{at.data[role], across.strides[role]}; };
+    while (true) {
+      const int64_t done = loop(block_at(at, across.extent, columns, sums, rows_of), sums_dx1);
+      if (done == columns) return;
+      at.advance(along, done);
+      const int64_t staged = std::min(plan_.block_columns, columns - done);
+      run_rows(at, across.extent, staged, sums, scratch);
+      if ((columns -= done + staged) == 0) return;
+      at.advance(along, staged);
+    }
+  }
+
+  void run_rows(Position at, int64_t rows, int64_t columns, Sums* sums, char* scratch) {
+    for (int64_t row = 0; row < rows; row += plan_.block_rows) {
+      if (row) at.advance(plan_.axes[1], plan_.block_rows);
+      run_block(at, std::min(plan_.block_rows, rows - row), columns, sums, scratch);
+    }
+  }
+
+  template <class RowsOf>
+  Block block_at(const Position& at, int64_t rows, int64_t columns, Sums* sums,
+                 RowsOf rows_of) const {
+    const auto target = [&](int g) {
+      const int64_t slot_pitch = plan_.axes[1].slot_stride[g];
+      return Target{rows_of(kDx1 + g), write_[g], &sums[g], at.slot[g], slot_pitch};
+    };
+    return {rows, columns, rows_of(kDy), rows_of(kX1), rows_of(kX2), target(0), target(1)};
   }
 
   void run_block(const Position& at, int64_t rows, int64_t columns, Sums* sums, char* scratch) {
@@ -133,12 +183,11 @@ class Job {
       }
       return {buffer(role).data, repeats ? 0 : buffer_pitch_};
     };
-    const auto target = [&](int g) {
-      return Target{rows_of(kDx1 + g), write_[g], &sums[g], at.slot[g], across.slot_stride[g]};
-    };
+    Block block = block_at(at, rows, columns, sums, rows_of);
+    if (plan_.staged[kDx1] && !call_.accumulate) block.dx1.write = Write::store;
+    if (plan_.staged[kDx2] && !call_.accumulate) block.dx2.write = Write::store;
     const auto sink = [&](int g) { return static_cast<int>(plan_.gradients[g].sink); };
-    loops_.block[sink(0)][sink(1)](
-        {rows, columns, rows_of(kDy), rows_of(kX1), rows_of(kX2), target(0), target(1)});
+    loops_.block[sink(0)][sink(1)](block);
     for (int role : {kDx1, kDx2}) {
       if (plan_.staged[role]) loops_.copy(array(role), buffer(role), rows, columns);
     }

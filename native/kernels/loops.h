@@ -66,6 +66,9 @@ struct TypedLoops {
   using BlockLoop = void (*)(const Block&);
 
   BlockLoop block[3][3];  // by the sinks of dx1 and dx2; they are never both `row`
+  // For a block of 2 to 4 interleaved rows with one summed gradient: by the number of rows less 2,
+  // and whether that gradient's sink is `row`. It does the leading columns, and returns how many.
+  int64_t (*groups[3][2])(const Block&, bool sums_dx1);
   // Rounds `count` sums, `high` plus `low` for float64, to elements `stride` bytes apart.
   void (*round)(const double* high, const double* low, int64_t count, char* out, int64_t stride,
                 bool accumulate);

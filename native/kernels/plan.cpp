@@ -103,6 +103,17 @@ bool choose_staging(Plan& plan, int item) {
   return transposed;
 }
 
+bool is_interleaved(const Plan& plan, int item) {
+  const Axis &along = plan.axes[0], &across = plan.axes[1];
+  if (across.extent < 2 || across.extent > 4 || across.tile != across.extent) return false;
+  const int stored = plan.gradients[1].sink == Sink::store, summed = 1 - stored;
+  if (plan.gradients[stored].sink != Sink::store) return false;
+  for (int role : {int{kDy}, kX1 + stored, kDx1 + stored}) {
+    if (across.strides[role] != item || along.strides[role] != across.extent * item) return false;
+  }
+  return along.summed[summed] || (across.summed[summed] && along.strides[kX1 + summed] == item);
+}
+
 // Makes tiles at least `wanted` long on this axis, and as equal as they can be.
 void grow_tile(Axis& axis, int64_t wanted) {
   if (wanted <= axis.tile) return;
@@ -193,6 +204,7 @@ Plan::Plan(const DivGrad& call) {
   const int64_t least_rows = transposed ? std::min(kTransposedBytes / item, axes[1].extent) : 1;
   choose_tiles(*this, short_axes, least_rows);
   count_tiles(*this);
+  interleaved = is_interleaved(*this, item);
 
   block_columns = axes[0].tile;
   block_rows = axes[1].tile;

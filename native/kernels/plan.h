@@ -34,6 +34,9 @@ struct Plan {
   GradientPlan gradients[2];
   // An operand that is not dense along axis 0 passes through a buffer, a small block at a time.
   bool staged[kRoles];
+  // Axis 1 has 2 to 4 elements, which lie side by side in dy and in the input whose gradient is not
+  // summed, and in that gradient. Such blocks have a loop that needs no staging.
+  bool interleaved;
   int64_t block_rows, block_columns;
 };
 

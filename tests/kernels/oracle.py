@@ -34,6 +34,20 @@ def any_finite(rng, shape, dtype):
     return values
 
 
+def special_values(dtype):
+    info = limits(dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny, 1, 3, info.max, np.inf]
+    return np.array([*sizes, *(-float(size) for size in sizes), np.nan], np.float64).astype(dtype)
+
+
+def few_extremes(rng, shape, dtype):
+    """Mostly ordinary values, so that extreme and special lanes share vectors with plain ones."""
+    values = moderate(rng, shape, dtype)
+    odds = rng.random(shape)
+    values = np.where(odds < 0.02, any_finite(rng, shape, dtype), values)
+    return np.where(odds < 0.005, rng.choice(special_values(dtype), shape), values).astype(dtype)
+
+
 def inputs(shape1, shape2, dtype, draw=moderate, seed=0):
     rng = np.random.default_rng(seed)
     shapes = np.broadcast_shapes(shape1, shape2), shape1, shape2
@@ -110,6 +124,10 @@ PATTERNS = [
     ((701, 3), (3,)),
     ((701, 2), (701, 1)),
     ((701, 1), (701, 4)),
+    ((5001, 3), (5001, 1)),
+    ((2,), (9001, 2)),
+    ((3, 101, 4), (101, 1)),
+    ((3, 101, 4), (3, 1, 4)),
     ((3, 5, 7, 7), (1, 5, 1, 1)),
     ((2, 1, 2, 1, 3), (2, 2, 3, 1)),
     ((), (1003,)),

@@ -10,27 +10,15 @@ from kernels.oracle import (
     assert_same_bits,
     check,
     dtype_of,
+    few_extremes,
     inputs,
     limits,
     moderate,
+    special_values,
     wide,
 )
 
 import tensormap as tm
-
-
-def special_values(dtype):
-    info = limits(dtype)
-    sizes = [0, info.smallest_subnormal, info.tiny, 1, 3, info.max, np.inf]
-    return np.array([*sizes, *(-float(size) for size in sizes), np.nan], np.float64).astype(dtype)
-
-
-def few_extremes(rng, shape, dtype):
-    """Mostly ordinary values, so that extreme and special lanes share vectors with plain ones."""
-    values = moderate(rng, shape, dtype)
-    odds = rng.random(shape)
-    values = np.where(odds < 0.02, any_finite(rng, shape, dtype), values)
-    return np.where(odds < 0.005, rng.choice(special_values(dtype), shape), values).astype(dtype)
 
 
 @pytest.mark.parametrize("draw", [moderate, any_finite, few_extremes])
@@ -129,6 +117,7 @@ def test_same_bits_on_any_number_of_cores(dtype):
         ((300, 700), (700,)),
         ((300, 1), (5000,)),
         ((90_000, 3), (3,)),
+        ((40, 3000, 2), (3000, 1)),
         ((), (300_000,)),
     ]:
         # Terms that cancel, so that any change in the order of a sum shows in its result.

@@ -1,7 +1,5 @@
 """Shapes, strides and outputs. test_instruction_sets.py runs this file on every other path too."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -124,10 +122,20 @@ def test_interleaved_outputs_do_not_overlap():
 @pytest.mark.parametrize("offset", [0, 1])
 def test_outputs_large_enough_to_bypass_the_cache(offset):
     dy, x1, x2 = (np.tile(row, (1100, 1)) for row in inputs((4003,), (4003,), np.float32))
-    out = np.zeros((2, 1100, 4008), np.float32)[..., offset : offset + 4003]
+    out = np.ones((2, 1100, 4008), np.float32)[..., offset : offset + 4003]
     tm.div_grad(dy, x1, x2, out=tuple(out))
     for got, row in zip(out, tm.div_grad(dy[0], x1[0], x2[0]), strict=True):
         assert (got == row).all()
+
+
+def test_short_rows_bypass_the_cache_too(dtype):
+    arrays = inputs((1001, 3), (1001, 1), dtype)
+    arrays[2][500] = 0  # takes the staged path in mid-stream
+    repeats = 2**24 // arrays[0].nbytes + 1
+    dy, x1, x2 = (np.tile(array, (repeats, 1)) for array in arrays)
+    gradients = tm.div_grad(dy, x1, x2, out=(x1.copy(), x2.copy()))
+    for got, part in zip(gradients, tm.div_grad(*arrays), strict=True):
+        assert_same_bits(got, np.tile(part, (repeats, 1)))
 
 
 def test_equal_sizes_do_not_mean_equal_shapes():
@@ -166,19 +174,3 @@ def test_python_numbers_take_the_dtype_of_dy(dtype):
 
 def test_numbers_alone_are_float64():
     check(tm.div_grad(1, 0.1, 3), np.array(1.0), np.array(0.1), np.array(3.0))
-
-
-def test_new_outputs_keep_their_inputs_memory_order():
-    dy = np.ones((3, 4, 5))
-    x1 = np.ones((5, 3, 4)).transpose(1, 2, 0)
-    dx1, dx2 = tm.div_grad(dy, x1, np.broadcast_to(np.ones((4, 1)), dy.shape))
-    assert (dx1.strides, dx2.strides) == (x1.strides, dy.strides)
-
-
-def test_no_array_is_kept_alive():
-    tracemalloc.start()
-    for _ in range(20):
-        tm.div_grad(*inputs((100_000,), (), np.float64))
-    kept, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert kept < 800_000

@@ -3,25 +3,10 @@
 #pragma once
 
 #include "kernels/loops.h"
-#include "kernels/simd/vectors.h"
+#include "kernels/simd/shuffle.h"
 
 namespace tensormap::kernels {
 namespace {
-
-// Lanes of `a` and `b` in turn, starting from lane `first` of each.
-template <int first, class V>
-TM_INLINE V zip(V a, V b) {
-  constexpr int n = sizeof a / sizeof a[0], i = first, j = first + n;
-#if defined(__clang__)
-#define TM_SHUFFLE(...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define TM_SHUFFLE(...) __builtin_shuffle(a, b, V{__VA_ARGS__})
-#endif
-  if constexpr (n == 2) return TM_SHUFFLE(i, j);
-  if constexpr (n == 4) return TM_SHUFFLE(i, j, i + 1, j + 1);
-  if constexpr (n == 8) return TM_SHUFFLE(i, j, i + 1, j + 1, i + 2, j + 2, i + 3, j + 3);
-#undef TM_SHUFFLE
-}
 
 // Transposes a square whose side is 16 bytes.
 template <class T>
@@ -78,7 +63,7 @@ template <class T>
 // `to` is dense along its rows and `from` down its columns.
 template <class T>
 void transpose(Grid to, Grid from, int64_t rows, int64_t columns) {
-  constexpr int64_t kItem = sizeof(T), kSide = 16 / kItem;
+  constexpr int64_t kItem = sizeof(T), kSide = 16 / kItem, kColumnsAhead = 16;
   if (rows >= 2 && rows <= 4 && from.column_stride == rows * kItem) {
     constexpr decltype(&split_groups<T, 2>) split[] = {split_groups<T, 2>, split_groups<T, 3>,
                                                        split_groups<T, 4>};
@@ -93,6 +78,12 @@ void transpose(Grid to, Grid from, int64_t rows, int64_t columns) {
   // The last square of each direction overlaps the one before it.
   for (int64_t next_column = 0; next_column < columns; next_column += kSide) {
     const int64_t column = next_column + kSide > columns ? columns - kSide : next_column;
+    // Each column is in a page of its own, where the CPU's prefetcher does not follow.
+    for (int64_t i = kColumnsAhead; i < kColumnsAhead + kSide; ++i) {
+      for (int64_t offset = 0; offset < rows * kItem + 63 && offset < 256; offset += 64) {
+        prefetch(from.data, (column + i) * from.column_stride + offset);
+      }
+    }
     for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
       const int64_t row = next_row + kSide > rows ? rows - kSide : next_row;
       transpose_square<T>(to.data + row * to.row_stride + column * kItem, to.row_stride,

@@ -2,6 +2,7 @@
 #include "kernels/loops.h"
 
 #include "kernels/simd/copy.h"
+#include "kernels/simd/groups.h"
 #include "kernels/simd/terms.h"
 
 namespace tensormap::kernels {
@@ -14,6 +15,9 @@ constexpr TypedLoops loops_for() {
       {{run_block<F, store, store>, run_block<F, store, columns>, run_block<F, store, row>},
        {run_block<F, columns, store>, run_block<F, columns, columns>, run_block<F, columns, row>},
        {run_block<F, row, store>, run_block<F, row, columns>, nullptr}},
+      {{run_groups<F, 2, columns>, run_groups<F, 2, row>},
+       {run_groups<F, 3, columns>, run_groups<F, 3, row>},
+       {run_groups<F, 4, columns>, run_groups<F, 4, row>}},
       round_sums<F>,
       copy_grid<Bits>};
 }

@@ -101,9 +101,10 @@ class RowSink<F, Sink::columns> {
     second_ = F::kCompensated ? target.sums->low + slot : first_ + F::kLanes / 2;
   }
 
-  TM_INLINE void put(int64_t column, typename F::Values terms) {
+  template <class... Values>
+  TM_INLINE void put(int64_t column, Values... terms) {
     DoublePair sums{load<Doubles>(first_ + column), load<Doubles>(second_ + column)};
-    add_terms<F>(sums, terms);
+    (add_terms<F>(sums, terms), ...);
     store(first_ + column, sums.first);
     store(second_ + column, sums.second);
   }

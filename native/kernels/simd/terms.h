@@ -56,37 +56,50 @@ template <class F>
   return terms;
 }
 
-template <class F, Sink sink1, Sink sink2>
-TM_INLINE Terms<F> terms_of(Inputs<F> in, typename F::Mask live, const Block& block, int64_t row,
-                            int64_t column) {
+// The terms in the working type. Adds the lanes in which they cannot be trusted to `suspect`.
+template <class F, bool sums_dx1>
+TM_INLINE Terms<F> plain_terms(Inputs<F> in, typename F::Mask& suspect) {
   const auto q = in.dy / in.x2, r = in.x1 / in.x2, product = q * r;
-  const Terms<F> terms{q, -product};
   if constexpr (F::kCanLeaveRange) {
     const auto size_q = magnitude<F>(q), size_r = magnitude<F>(r), size = magnitude<F>(product);
     // Zeros are common in gradients, and exact, so they must not count as underflow.
     const auto tiny_r = ((size_r < size ? size_r : size) < F::kSmallest) & (in.x1 != 0);
     const auto underflow = ((size_q < F::kSmallest) | tiny_r) & (in.dy != 0);
-    auto suspect = underflow | ~(size <= F::kLargest);
-    if constexpr (F::kCompensated && sink1 != Sink::store) suspect |= size_q > F::kLargest;
-    suspect &= live;
-    if (any(as<Ints>(suspect))) [[unlikely]] {
-      return redo_wider<F>(in, terms, suspect, block, sink1, sink2, row, column);
-    }
+    suspect |= underflow | ~(size <= F::kLargest);
+    if constexpr (F::kCompensated && sums_dx1) suspect |= size_q > F::kLargest;
+  }
+  return {q, -product};
+}
+
+template <class F, Sink sink1, Sink sink2>
+TM_INLINE Terms<F> terms_of(Inputs<F> in, typename F::Mask live, const Block& block, int64_t row,
+                            int64_t column) {
+  typename F::Mask suspect{};
+  const Terms<F> terms = plain_terms<F, sink1 != Sink::store>(in, suspect);
+  suspect &= live;
+  if (F::kCanLeaveRange && any(as<Ints>(suspect))) [[unlikely]] {
+    return redo_wider<F>(in, terms, suspect, block, sink1, sink2, row, column);
   }
   return terms;
 }
+
+// How many bytes ahead a long run of elements is prefetched.
+constexpr int64_t kAhead = 2048;
 
 // One row of an input: a run of elements, or one value for the whole row.
 template <class F, bool constant>
 class RowSource {
  public:
-  TM_INLINE RowSource(Rows rows, int64_t row) : data_(rows.data + row * rows.pitch) {
+  TM_INLINE RowSource(Rows rows, int64_t row, int64_t ahead)
+      : data_(rows.data + row * rows.pitch), ahead_(ahead) {
     if constexpr (constant) value_ = broadcast<F>(data_);
   }
 
   TM_INLINE typename F::Values at(int64_t column) const {
     if constexpr (constant) return value_;
-    return F::decode(load<typename F::Packed>(data_ + column * Edge<F>::kItem));
+    const char* const address = data_ + column * Edge<F>::kItem;
+    prefetch(address, ahead_);
+    return F::decode(load<typename F::Packed>(address));
   }
 
   TM_INLINE typename F::Values at(const Edge<F>& edge) const {
@@ -95,6 +108,7 @@ class RowSource {
 
  private:
   const char* data_;
+  int64_t ahead_;
   typename F::Values value_{};
 };
 
@@ -104,10 +118,14 @@ void run_block(const Block& block) {
   const int64_t whole = block.columns - block.columns % F::kLanes;
   const bool ragged = whole < block.columns;
   const Edge<F> edge(block.columns);
+  // The CPU's prefetcher takes too long to find each new row, if there are gaps between them.
+  const auto ahead = [&](Rows rows) {
+    return block.rows == 1 || rows.pitch == block.columns * Edge<F>::kItem ? kAhead : rows.pitch;
+  };
   for (int64_t row = 0; row < block.rows; ++row) {
-    const RowSource<F, false> dy(block.dy, row);
-    const RowSource<F, sink1 == Sink::row> x1(block.x1, row);
-    const RowSource<F, sink2 == Sink::row> x2(block.x2, row);
+    const RowSource<F, false> dy(block.dy, row, ahead(block.dy));
+    const RowSource<F, sink1 == Sink::row> x1(block.x1, row, ahead(block.x1));
+    const RowSource<F, sink2 == Sink::row> x2(block.x2, row, ahead(block.x2));
     RowSink<F, sink1> dx1(block.dx1, row);
     RowSink<F, sink2> dx2(block.dx2, row);
     for (int64_t column = 0; column < whole; column += F::kLanes) {

@@ -58,6 +58,12 @@ TM_INLINE void store(void* address, V value) {
   __builtin_memcpy(address, &value, sizeof value);
 }
 
+// The address may lie outside the array, or any other.
+TM_INLINE void prefetch(const char* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset), 0,
+                     2);
+}
+
 // Each target defines:
 //   any(mask)            is a lane set?
 //   widen, narrow        Floats to and from doubles; narrow rounds to nearest
