@@ -59,7 +59,8 @@ void Shapes::check_large_and_small(const Parameter& params) const {
   if (params.x1_size >= params.x2_size && are(kX1, kX2)) return;
   if (params.x2_size >= params.x1_size && are(kX2, kX1)) return;
   throw std::invalid_argument(
-      "large_shape and small_shape must be x1_shape and x2_shape, the one with more elements first");
+      "large_shape and small_shape must be x1_shape and x2_shape, the one with more elements "
+      "first");
 }
 
 }  // namespace tensormap::capi

@@ -38,7 +38,9 @@ def div(a: Tensor | float, b: Tensor | float) -> Tensor:
         raise TypeError(f"div: a / b is {dtype}, but must be float16, bfloat16, float32 or float64")
     tensors = [x for x in (a, b) if isinstance(x, Tensor)]
     device = next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
-    quotient: Tensor = _div(_converted(a, dtype, device), _converted(b, dtype, device))
+    # The compiler cannot trace a function with a forward derivative of its own.
+    divide: Any = _div if torch.compiler.is_compiling() else _Div.apply
+    quotient: Tensor = divide(_converted(a, dtype, device), _converted(b, dtype, device))
     return quotient
 
 
@@ -76,29 +78,75 @@ def _div_grad_on_cpu(dy: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor
     return _kernels.div_grad(dy, x1, x2, out=out)
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: object) -> None:
-    ctx.save_for_backward(*inputs)
+@_div_grad.register_vmap
+def _div_grad_batched(info: Any, axes: tuple[int | None, ...], *inputs: Tensor) -> Any:
+    batched = [
+        x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+        for x, axis in zip(inputs, axes, strict=True)
+    ]
+    dy, x1, x2 = batched
+    dx1, dx2 = _div_grad(*(x[(slice(None), *[None] * (dy.ndim - x.ndim))] for x in batched))
+    return (dx1.reshape(x1.shape), dx2.reshape(x2.shape)), (0, 0)
 
 
-def _div_backward(ctx: Any, dy: Tensor) -> Any:
-    return _div_grad(dy, *ctx.saved_tensors)
+class _SavesInputs(torch.autograd.Function):
+    """An operator alone has no forward derivative, and `torch.func.jvp` would take it for zero."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
 
 
-def _div_grad_backward(ctx: Any, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the sum of `u dy / x2 - v dy x1 / x2²`."""
-    dy, x1, x2 = ctx.saved_tensors
+class _Div(_SavesInputs):
+    @staticmethod
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        return a / b
 
-    def term(p: Tensor, q: Tensor) -> Tensor:
-        """`-p q / x2²` on the broadcast shape."""
-        product: Tensor = _div_grad(*(x.expand_as(dy) for x in (p, q, x2)))[1]
-        return product
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return _gradients(dy, *ctx.saved_tensors)
 
-    along_x1 = term(v, dy)
-    along_x2 = term(u, dy) - 2 * along_x1 * (x1 / x2)
-    return u / x2 + term(v, x1), along_x1.sum_to_size(x1.shape), along_x2.sum_to_size(x2.shape)
+    @staticmethod
+    def jvp(ctx: Any, da: Tensor, db: Tensor) -> Tensor:
+        a, b = ctx.saved_tensors
+        return da / b + _term(db, a, b)
+
+
+class _DivGrad(_SavesInputs):
+    @staticmethod
+    def forward(dy: Tensor, x1: Tensor, x2: Tensor) -> Any:
+        return _div_grad(dy, x1, x2)
+
+    @staticmethod
+    def backward(ctx: Any, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of the sum of `u dy / x2 - v dy x1 / x2²`."""
+        dy, x1, x2 = ctx.saved_tensors
+        along_x1 = _term(v, dy, x2)
+        along_x2 = _term(u, dy, x2) - 2 * along_x1 * (x1 / x2)
+        along_dy = u / x2 + _term(v, x1, x2)
+        return along_dy, along_x1.sum_to_size(x1.shape), along_x2.sum_to_size(x2.shape)
+
+    @staticmethod
+    def jvp(ctx: Any, ddy: Tensor, dx1: Tensor, dx2: Tensor) -> tuple[Tensor, Tensor]:
+        dy, x1, x2 = ctx.saved_tensors
+        first = ddy / x2 + _term(dy, dx2, x2)
+        second = _term(ddy, x1, x2) + _term(dy, dx1 - 2 * x1 * (dx2 / x2), x2)
+        return first.sum_to_size(x1.shape), second.sum_to_size(x2.shape)
+
+
+_gradients: Any = _DivGrad.apply
+
+
+def _term(p: Tensor, q: Tensor, x2: Tensor) -> Tensor:
+    """`-p q / x2²` on the broadcast shape."""
+    product: Tensor = _gradients(*torch.broadcast_tensors(p, q, x2))[1]
+    return product
 
 
 _div.register_fake(torch.div)
-_div.register_autograd(_div_backward, setup_context=_save_inputs)
+_div.register_autograd(_Div.backward, setup_context=_Div.setup_context)
 _div_grad.register_fake(_like_inputs)
-_div_grad.register_autograd(_div_grad_backward, setup_context=_save_inputs)
+_div_grad.register_autograd(_DivGrad.backward, setup_context=_DivGrad.setup_context)
