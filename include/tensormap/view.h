@@ -85,7 +85,7 @@ typedef struct tm_explanation {
 } tm_explanation;
 
 /* About a millisecond of search: the budget of tm_overlaps and of maps. */
-#define TM_DEFAULT_WORK 200000
+#define TM_DEFAULT_WORK 400000
 
 /* The answer of tm_overlaps with its reason, within a budget of `max_work`. */
 TM_API tm_status tm_explain(const tm_view* a, const tm_view* b, tm_method method, uint64_t max_work,

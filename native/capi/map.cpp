@@ -25,8 +25,11 @@ class Output {
   size_t& count_;
 };
 
-Access access_of(const tm_view* view, bool write) {
-  return {footprint_of(required(view, "view")), write};
+// The view as the only one of the map's accesses.
+std::span<const Access> access_of(tm_map* map, const tm_view* view, bool write) {
+  required(map, "map").accesses.clear();
+  append_accesses(view, 1, write, "view", map->accesses);
+  return map->accesses;
 }
 
 }  // namespace
@@ -42,8 +45,8 @@ void tm_map_destroy(tm_map* map) { delete map; }
 
 tm_status tm_map_insert(tm_map* map, const tm_view* view, uint64_t task) {
   return guarded([&] {
-    const Access write = access_of(view, true);
-    required(map, "map").map.insert(task, {&write, 1});
+    const auto write = access_of(map, view, true);
+    map->map.insert(task, write);
   });
 }
 
@@ -51,8 +54,8 @@ tm_status tm_map_lookup(tm_map* map, const tm_view* view, uint64_t* task, bool* 
   return guarded([&] {
     required(task, "task");
     required(found, "found");
-    const Access read = access_of(view, false);
-    const auto newest = required(map, "map").map.lookup({&read, 1});
+    const auto read = access_of(map, view, false);
+    const auto newest = map->map.lookup(read);
     *found = newest.has_value();
     if (newest) *task = *newest;
   });
@@ -62,8 +65,8 @@ tm_status tm_map_lookup_all(tm_map* map, const tm_view* view, uint64_t* tasks, s
                             size_t* count) {
   return guarded([&] {
     const Output output(tasks, room, count);
-    const Access read = access_of(view, false);
-    required(map, "map").map.lookup_all({&read, 1}, map->next_result);
+    const auto read = access_of(map, view, false);
+    map->map.lookup_all(read, map->next_result);
     map->result.swap(map->next_result);
     output.write(map->result);
   });

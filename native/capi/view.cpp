@@ -19,8 +19,8 @@ static_assert(TM_STEP_VIEW == int(Step::Kind::view) &&
               TM_STEP_RESHAPE == int(Step::Kind::reshape) &&
               TM_STEP_TRANSPOSE == int(Step::Kind::transpose));
 
-[[noreturn, gnu::cold]] void refuse_range(const char* name, int64_t value, int64_t low,
-                                          int64_t high) {
+[[noreturn, gnu::noinline]] void refuse_range(const char* name, int64_t value, int64_t low,
+                                              int64_t high) {
   throw std::invalid_argument(std::string(name) + " must be from " + std::to_string(low) + " to " +
                               std::to_string(high) + ", not " + std::to_string(value));
 }
@@ -49,7 +49,7 @@ Strided strided_of(const tm_view& view) {
   return strided;
 }
 
-History history_of(const tm_view& view) {
+[[gnu::noinline]] History history_of(const tm_view& view) {
   check_range("a view's steps", view.steps, 0, TM_MAX_DIMS);
   History history;
   for (const tm_step& step : std::span(&required(view.history, "a view's history"), view.steps)) {
@@ -75,10 +75,13 @@ Method method_of(tm_method method) {
                               "; choose TM_EXACT, TM_GCD, TM_BBOX or TM_HBB");
 }
 
-void append_accesses(const tm_view* views, size_t count, bool write, const char* name,
-                     std::vector<Access>& out) {
+[[gnu::flatten]] void append_accesses(const tm_view* views, size_t count, bool write,
+                                      const char* name, std::vector<Access>& out) {
   if (count) required(views, name);
-  for (size_t i = 0; i < count; ++i) out.push_back({footprint_of(views[i]), write});
+  for (const tm_view& view : std::span(views, count)) {
+    Footprint& footprint = out.emplace_back(strided_of(view), write).footprint;
+    if (view.steps != 0) footprint.set_history(history_of(view));
+  }
 }
 
 }  // namespace tensormap

@@ -83,7 +83,7 @@ const int64_t* strides_of(const Strided& view, std::array<int64_t, kMaxAxes>& ro
   return room.data();
 }
 
-Footprint::Footprint(const Strided& view) : storage(view.storage) {
+void Footprint::normalise(const Strided& view) {
   if (has_no_bytes(view)) return;
   std::array<int64_t, kMaxAxes> room;
   const int64_t* strides = strides_of(view, room);
@@ -126,16 +126,8 @@ Footprint::Footprint(const Strided& view) : storage(view.storage) {
   if (kept > 0) set_axes({sorted, kept});
 }
 
-void Footprint::set_axes(std::span<const Axis> axes) {
-  if (axes.size() > kInlineAxes) {
-    extra_ = std::make_shared<Extra>(Extra{{axes.begin(), axes.end()}, {}});
-  } else {
-    // A fixed bound keeps this from becoming a call to memcpy.
-    for (size_t i = 0; i < kInlineAxes; ++i) {
-      if (i < axes.size()) inline_axes_[i] = axes[i];
-    }
-  }
-  rank_ = axes.size();
+void Footprint::set_extra_axes(std::span<const Axis> axes) {
+  extra_ = std::make_shared<Extra>(Extra{{axes.begin(), axes.end()}, {}});
 }
 
 void Footprint::set_history(History history) {

@@ -67,11 +67,14 @@ struct Axis {
 
 class Footprint {
  public:
-  Footprint() = default;  // empty
+  Footprint() {}  // empty; not defaulted, which would let `{}` spend time on zeroing the axes
 
   // Throws std::invalid_argument for a negative size or a byte before the storage's start, and
   // std::overflow_error for a byte past 2^63.
-  explicit Footprint(const Strided& view);
+  [[gnu::always_inline]] explicit Footprint(const Strided& view)
+      : storage{view.storage.kind, view.storage.base, view.storage.part} {
+    if (!take_range(view)) normalise(view);
+  }
 
   // Bytes [offset, offset + size).
   Footprint(const Storage& where, int64_t offset, int64_t size)
@@ -84,7 +87,14 @@ class Footprint {
   std::span<const Axis> axes() const {
     return {rank_ <= kInlineAxes ? inline_axes_.data() : extra_->axes.data(), rank_};
   }
-  void set_axes(std::span<const Axis> axes);
+  void set_axes(std::span<const Axis> axes) {
+    rank_ = axes.size();
+    if (axes.size() > kInlineAxes) return set_extra_axes(axes);
+    // A fixed bound keeps this from becoming a call to memcpy.
+    for (size_t i = 0; i < kInlineAxes; ++i) {
+      if (i < axes.size()) inline_axes_[i] = axes[i];
+    }
+  }
 
   // Null stands for one view step with the footprint's own bounds.
   const History* history() const {
@@ -101,17 +111,16 @@ class Footprint {
   // Equal footprints have the same bytes. The history and `run_is_item` take no part.
   bool operator==(const Footprint& other) const;
   uint64_t hash() const {
-    uint64_t sum = first + 0x9e3779b97f4a7c15 * (last - first) + 0xc2b2ae3d27d4eb4f * run +
-                   0x165667b19e3779f9 * storage.base + 0xd6e8feb86659fd93 * storage.part;
-    for (const Axis& axis : axes()) sum = sum * 0x2545f4914f6cdd1d + axis.stride;
+    uint64_t sum = first + 0x9e3779b97f4a7c15 * last + 0x165667b19e3779f9 * storage.base +
+                   0xd6e8feb86659fd93 * storage.part;
+    for (const Axis& axis : axes()) sum = sum * 0x2545f4914f6cdd1d + axis.stride + (run << 32);
     return mix(sum);
   }
 
   // Spreads every bit of `value` over the whole word.
   static uint64_t mix(uint64_t value) {
-    value = (value ^ (value >> 32)) * 0xff51afd7ed558ccd;
-    value = (value ^ (value >> 29)) * 0xc4ceb9fe1a85ec53;
-    return value ^ (value >> 32);
+    const auto product = static_cast<unsigned __int128>(value) * 0xc4ceb9fe1a85ec53;
+    return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
   }
 
   Storage storage;
@@ -127,8 +136,29 @@ class Footprint {
     History history;
   };
 
+  // The commonest view, without a call: a valid, dense one of at most one axis.
+  bool take_range(const Strided& view) {
+    if (view.ndim > 1 || (view.ndim && view.strides && view.strides[0] != view.itemsize)) {
+      return false;
+    }
+    const int64_t count = view.ndim ? view.shape[0] : 1;
+    int64_t size, end;
+    if (count <= 0 || view.itemsize <= 0 || view.offset < 0 ||
+        __builtin_mul_overflow(count, view.itemsize, &size) ||
+        __builtin_add_overflow(view.offset, size, &end)) {
+      return false;
+    }
+    first = view.offset;
+    last = end - 1;
+    run = size;
+    run_is_item = count == 1;
+    return true;
+  }
+  void normalise(const Strided& view);
+  void set_extra_axes(std::span<const Axis> axes);
+
   uint32_t rank_ = 0;
-  std::array<Axis, kInlineAxes> inline_axes_{};
+  std::array<Axis, kInlineAxes> inline_axes_;
   std::shared_ptr<const Extra> extra_;
 };
 

@@ -26,7 +26,7 @@ struct Answer {
 };
 
 // About a millisecond of search.
-inline constexpr uint64_t kDefaultWork = 200'000;
+inline constexpr uint64_t kDefaultWork = 400'000;
 
 Answer compare(const Footprint& a, const Footprint& b, Method method = Method::exact,
                uint64_t max_work = kDefaultWork);

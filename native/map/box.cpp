@@ -9,8 +9,8 @@ namespace {
 
 int bits_of(uint64_t value) { return std::bit_width(value); }
 
-// Residues up to twice the pitch fit 32 bits after this shift.
-int shift_for(uint64_t pitch) { return std::max(bits_of(pitch), 31) - 31; }
+// Residues up to twice the pitch fit 31 bits after this shift.
+int shift_for(uint64_t pitch) { return std::max(bits_of(pitch), 30) - 30; }
 
 // The middle of the aligned block that holds `low` and is just larger than [low, high]. Ranges of
 // like size and place get the same value, and others lie in order of place.
@@ -52,23 +52,10 @@ Box Box::of(const Footprint& footprint) {
     const uint64_t low = footprint.first % best[i].pitch;
     const int shift = shift_for(best[i].pitch);
     box.pitch[i] = best[i].pitch;
-    box.arc[i] = {static_cast<uint32_t>(low >> shift),
-                  static_cast<uint32_t>((low + best[i].length) >> shift)};
+    box.arc[i] = {static_cast<int32_t>(low >> shift),
+                  static_cast<int32_t>((low + best[i].length) >> shift)};
   }
   return box;
-}
-
-void Box::include(const Box& other) {
-  first = std::min(first, other.first);
-  last = std::max(last, other.last);
-  for (size_t i = 0; i < 2; ++i) {
-    if (pitch[i] == other.pitch[i]) {
-      arc[i] = {std::min(arc[i].low, other.arc[i].low), std::max(arc[i].high, other.arc[i].high)};
-    } else {
-      pitch[i] = 0;
-      arc[i] = {};
-    }
-  }
 }
 
 Box::Key Box::key() const {
@@ -85,10 +72,10 @@ BoxQuery::Projection BoxQuery::project(uint64_t pitch) const {
   if (length + 1 >= pitch) return {pitch};  // the whole circle
   const uint64_t low = footprint_.first % pitch, high = low + length;
   const auto shifted = [shift = shift_for(pitch)](uint64_t residue) {
-    return static_cast<uint32_t>(residue >> shift);
+    return static_cast<int32_t>(residue >> shift);
   };
   return {pitch, shifted(low), shifted(high), shifted(low + pitch),
-          high < pitch ? 0 : shifted(high - pitch) + 1};
+          high < pitch ? -1 : shifted(high - pitch)};
 }
 
 }  // namespace tensormap

@@ -10,6 +10,7 @@
 // and needs no shape in common with the box.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -18,23 +19,34 @@
 namespace tensormap {
 
 struct Box {
-  // Residues [low, high] with low < pitch and high < 2 * pitch, shifted right to fit 32 bits.
+  // Residues [low, high] with low < pitch and high < 2 * pitch, shifted right to fit 31 bits.
   struct Arc {
-    uint32_t low, high;
+    int32_t low, high;
     bool operator==(const Arc&) const = default;
   };
 
   uint64_t first, last;
-  std::array<uint64_t, 2> pitch;  // 0: no arc
+  std::array<uint64_t, 2> pitch;  // 0: the arc means nothing
   std::array<Arc, 2> arc;
 
-  bool operator==(const Box&) const = default;
+  // Field by field: comparing the arrays would call memcmp.
+  bool operator==(const Box& other) const {
+    return first == other.first && last == other.last && pitch[0] == other.pitch[0] &&
+           pitch[1] == other.pitch[1] && arc[0] == other.arc[0] && arc[1] == other.arc[1];
+  }
 
   static Box of_bounds(uint64_t first, uint64_t last) { return {first, last, {}, {}}; }
   static Box of(const Footprint& footprint);
 
   // Grows to hold `other`. An arc survives only if both have its pitch.
-  void include(const Box& other);
+  void include(const Box& other) {
+    first = std::min(first, other.first);
+    last = std::max(last, other.last);
+    for (size_t i = 0; i < 2; ++i) {
+      if (pitch[i] != other.pitch[i]) pitch[i] = 0;
+      arc[i] = {std::min(arc[i].low, other.arc[i].low), std::max(arc[i].high, other.arc[i].high)};
+    }
+  }
 
   // An order in which neighbours have a small union: by place and size in the storage, then by
   // pitches, then by place and size on each circle. Only speed depends on it.
@@ -49,31 +61,26 @@ class BoxQuery {
   BoxQuery(const Footprint& footprint, uint64_t first, uint64_t last)
       : footprint_(footprint), first_(first), last_(last) {}
 
+  // The footprint's arc, the start of its copy one turn up, and the end of its copy one turn down.
+  struct Projection {
+    uint64_t pitch = 0;
+    int32_t low = 0, high = INT32_MAX;
+    int32_t low_above = 0, high_below = -1;
+  };
+
+  uint64_t first() const { return first_; }
+  uint64_t last() const { return last_; }
   bool meets_bounds(uint64_t first, uint64_t last) const {
     return first <= last_ && first_ <= last;
   }
 
-  bool meets(const Box& box) {
-    return meets_bounds(box.first, box.last) && meets_arc(box, 0) && meets_arc(box, 1);
+  // Onto the pitch of a box's arc `i`.
+  const Projection& projection(size_t i, uint64_t pitch) {
+    if (projections_[i].pitch != pitch) projections_[i] = project(pitch);
+    return projections_[i];
   }
 
  private:
-  // The footprint's arc, and its copies one turn up and one turn down.
-  struct Projection {
-    uint64_t pitch = 0;
-    uint32_t low = 0, high = UINT32_MAX;
-    uint32_t low_above = 0, end_below = 0;
-  };
-
-  bool meets_arc(const Box& box, size_t i) {
-    if (box.pitch[i] == 0) return true;
-    Projection& own = projections_[i];
-    if (own.pitch != box.pitch[i]) own = project(box.pitch[i]);
-    const Box::Arc arc = box.arc[i];
-    return ((arc.low <= own.high) & (own.low <= arc.high)) | (own.low_above <= arc.high) |
-           (arc.low < own.end_below);
-  }
-
   Projection project(uint64_t pitch) const;
 
   const Footprint& footprint_;

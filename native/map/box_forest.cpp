@@ -6,10 +6,11 @@
 
 namespace tensormap {
 
-Box BoxForest::Page::bounding_box() const {
-  Box all = box[0];
-  for (size_t i = 1; i < size; ++i) all.include(box[i]);
-  return all;
+void BoxForest::Page::set_box(size_t at, const Box& value) {
+  box.set(at, value);
+  for (size_t i = 0; i < 2; ++i) {
+    pitches[i] = size == 1 || pitches[i] == value.pitch[i] ? value.pitch[i] : BoxRow::kMixed;
+  }
 }
 
 size_t BoxForest::Page::position_of(Id id) const {
@@ -18,23 +19,21 @@ size_t BoxForest::Page::position_of(Id id) const {
   return at;
 }
 
-BoxForest::Slot BoxForest::Page::take(size_t at) {
-  const Slot slot{box[at], child[at]};
+void BoxForest::Page::remove(size_t at) {
   --size;
   if (leaf) {
-    box[at] = box[size];
+    box.set(at, box[size]);
     child[at] = child[size];
   } else {
-    std::copy_n(box.begin() + at + 1, size - at, box.begin() + at);
+    for (size_t i = at; i < size; ++i) box.set(i, box[i + 1]);
     std::copy_n(child.begin() + at + 1, size - at, child.begin() + at);
   }
-  return slot;
 }
 
 void BoxForest::reserve(size_t items) {
   // Leaves hold kMinFill items or more, and a tree has fewer inner pages than leaves.
   pages_.make_room(2 * items / kMinFill + kMaxDepth);
-  leaf_of_.resize(items);
+  leaf_of_.reserve(items);
 }
 
 void BoxForest::make_room_for(Id item) {
@@ -56,10 +55,10 @@ void BoxForest::put(Id id, size_t at, const Slot& slot) {
   Page& page = pages_[id];
   assert(page.size < kFanout);
   for (size_t i = page.size++; i > at; --i) {
-    page.box[i] = page.box[i - 1];
+    page.box.set(i, page.box[i - 1]);
     page.child[i] = page.child[i - 1];
   }
-  page.box[at] = slot.box;
+  page.set_box(at, slot.box);
   page.child[at] = slot.child;
   (page.leaf ? leaf_of_[slot.child] : pages_[slot.child].parent) = id;
 }
@@ -91,7 +90,7 @@ void BoxForest::put_or_split(Id& root, Id id, size_t at, const Slot& slot) {
   slots[at] = slot;
   if (page.leaf) {
     const Box::Key key = slot.box.key();
-    rank = std::ranges::count_if(page.box, [&](const Box& box) { return box.key() <= key; });
+    rank = std::ranges::count_if(slots, [&](const Slot& any) { return any.box.key() <= key; }) - 1;
   }
   // Loops insert in order, and never come back to fill the page that they leave behind.
   const size_t left_size = rank == kFanout ? slots.size() - kMinFill
@@ -105,7 +104,7 @@ void BoxForest::put_or_split(Id& root, Id id, size_t at, const Slot& slot) {
   deal(slots, left_size, id, right);
   Page& parent = pages_[page.parent];
   const size_t position = parent.position_of(id);
-  parent.box[position] = page.bounding_box();
+  parent.set_box(position, page.bounding_box());
   put_or_split(root, page.parent, position + 1, {pages_[right].bounding_box(), right});
 }
 
@@ -118,7 +117,9 @@ void BoxForest::insert(Id& root, Id item, const Box& box) noexcept {
     const auto after = std::partition_point(page.child.begin() + 1, page.child.begin() + page.size,
                                             [&](Id child) { return pages_[child].low <= key; });
     const size_t at = after - page.child.begin() - 1;
-    page.box[at].include(box);
+    Box grown = page.box[at];
+    grown.include(box);
+    page.set_box(at, grown);
     id = page.child[at];
   }
   put_or_split(root, id, pages_[id].size, {box, item});
@@ -132,7 +133,7 @@ void BoxForest::refill(Id id) {
   Page &left = pages_[left_id], &right = pages_[right_id];
   if (left.size + right.size <= kFanout - kMinFill) {
     for (size_t i = 0; i < right.size; ++i) put(left_id, left.size, {right.box[i], right.child[i]});
-    parent.take(at + 1);
+    parent.remove(at + 1);
     pages_.release(right_id);
   } else {
     std::array<Slot, kFanout + kMinFill> slots;
@@ -141,24 +142,25 @@ void BoxForest::refill(Id id) {
       for (size_t i = 0; i < page->size; ++i) slots[count++] = {page->box[i], page->child[i]};
     }
     deal({slots.data(), count}, count / 2, left_id, right_id);
-    parent.box[at + 1] = right.bounding_box();
+    parent.set_box(at + 1, right.bounding_box());
   }
-  parent.box[at] = left.bounding_box();
+  parent.set_box(at, left.bounding_box());
 }
 
 void BoxForest::erase(Id& root, Id item) noexcept {
   Id id = leaf_of_[item];
-  pages_[id].take(pages_[id].position_of(item));
+  pages_[id].remove(pages_[id].position_of(item));
   while (id != root) {
     const Page& page = pages_[id];
     const Id parent = page.parent;
     if (page.size < kMinFill) {
       refill(id);
     } else {
-      Box& above = pages_[parent].box[pages_[parent].position_of(id)];
+      Page& above = pages_[parent];
+      const size_t at = above.position_of(id);
       const Box box = page.bounding_box();
-      if (above == box) return;
-      above = box;
+      if (above.box[at] == box) return;
+      above.set_box(at, box);
     }
     id = parent;
   }
@@ -173,18 +175,23 @@ Id BoxForest::any_item(Id root) const {
   return page.leaf ? page.child[0] : any_item(page.child[0]);
 }
 
-void BoxForest::search(Id root, BoxQuery& query, std::vector<Id>& found) const {
+bool BoxForest::search(Id root, BoxQuery& query, std::vector<Id>& found, size_t limit) const {
   const Page& page = pages_[root];
-  uint32_t hits = 0;
-  for (size_t i = 0; i < page.size; ++i) hits |= uint32_t{query.meets(page.box[i])} << i;
-  for (; hits; hits &= hits - 1) {
-    const Id child = page.child[std::countr_zero(hits)];
-    if (page.leaf) {
-      found.push_back(child);
-    } else {
-      search(child, query, found);
+  const uint32_t hits = page.box.hits(query, page.size, page.pitches);
+  if (page.leaf) {
+    for (uint32_t left = hits; left; left &= left - 1) {
+      found.push_back(page.child[std::countr_zero(left)]);
     }
+    return found.size() <= limit;
   }
+  // In a large tree each page is a cache miss, and these can all be under way at once.
+  for (uint32_t left = hits; left; left &= left - 1) {
+    pages_.prefetch(page.child[std::countr_zero(left)], sizeof(Page) - BoxRow::kRarelyRead);
+  }
+  for (uint32_t left = hits; left; left &= left - 1) {
+    if (!search(page.child[std::countr_zero(left)], query, found, limit)) return false;
+  }
+  return true;
 }
 
 }  // namespace tensormap

@@ -11,7 +11,7 @@
 #include <array>
 #include <vector>
 
-#include "map/box.h"
+#include "map/box_row.h"
 #include "map/pool.h"
 
 namespace tensormap {
@@ -34,11 +34,12 @@ class BoxForest {
   // Any one item of a tree that is not empty.
   Id any_item(Id root) const;
 
-  // Appends the items whose boxes meet the query.
-  void search(Id root, BoxQuery& query, std::vector<Id>& found) const;
+  // Appends the items whose boxes meet the query. Gives up, returning false, once `found` holds
+  // more than `limit`.
+  bool search(Id root, BoxQuery& query, std::vector<Id>& found, size_t limit) const;
 
  private:
-  static constexpr size_t kFanout = 16;
+  static constexpr size_t kFanout = BoxRow::kSize;
   static constexpr size_t kMaxDepth = 16;
 
   struct Slot {
@@ -51,12 +52,14 @@ class BoxForest {
     uint16_t size;
     bool leaf;     // its children are items, in no order; else pages, in order of `low`
     Box::Key low;  // keys from this one up belong here or further right
-    std::array<Id, kFanout> child;
-    std::array<Box, kFanout> box;
+    BoxRow::Pitches pitches;
+    alignas(64) std::array<Id, kFanout> child;
+    BoxRow box;
 
-    Box bounding_box() const;
+    void set_box(size_t at, const Box& value);
+    Box bounding_box() const { return box.bounding_box(size, pitches); }
     size_t position_of(Id id) const;
-    Slot take(size_t at);
+    void remove(size_t at);
   };
 
   Id new_page(bool leaf, Id parent);

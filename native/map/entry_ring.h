@@ -5,6 +5,7 @@
 // since, and retiring never has to unlink anything. A task's entries are adjacent.
 #pragma once
 
+#include <algorithm>
 #include <cassert>
 #include <cstdint>
 #include <vector>
@@ -23,61 +24,83 @@ struct Entry {
   bool dropped : 1;
 };
 
+using Position = uint64_t;  // 0 is never live
+
+// The head of a chain. It repeats its newest entry, which is mostly the only one, since a look into
+// a large ring is a cache miss.
+struct Chain {
+  Position newest : 62 = 0;
+  bool ordered : 1 = false;
+  bool has_older : 1 = false;
+  TaskId task = 0;
+};
+
 class EntryRing {
  public:
-  using Position = uint64_t;  // 0 is never live
-
   size_t live() const { return live_; }
   size_t memory() const { return slots_.capacity() * sizeof(Entry); }
 
+  Position head() const { return head_; }  // where the next entry will go
   bool holds(Position position) const { return position >= tail_; }
   Entry& operator[](Position position) { return slots_[position & mask_]; }
-  Position before(Position position) {
-    const uint32_t back = (*this)[position].back;
-    return back ? position - back : 0;
-  }
 
-  // Frees the entries of tasks below `alive`.
+  // Frees the entries of tasks below `alive`, and the dropped ones after them.
   void sweep(TaskId alive) {
-    for (; tail_ < head_ && (*this)[tail_].task < alive; ++tail_) live_ -= !(*this)[tail_].dropped;
+    Position at = tail_;
+    size_t freed = 0;
+    for (; at < head_ && ((*this)[at].dropped || (*this)[at].task < alive); ++at) {
+      freed += !(*this)[at].dropped;
+    }
+    tail_ = at;
+    live_ -= freed;
   }
 
-  // Puts an entry at the head of the chain `newest`.
-  void push(Position& newest, TaskId task, Id node, bool ordered) {
+  void push(Chain& chain, TaskId task, Id node, bool ordered) {
     assert(head_ - tail_ < slots_.size());
-    const uint32_t back = holds(newest) ? head_ - newest : 0;
+    const uint32_t back = holds(chain.newest) ? head_ - chain.newest : 0;
     (*this)[head_] = {task, back, node, ordered, false};
-    newest = head_++;
+    chain = {head_++, ordered, back != 0, task};
     ++live_;
   }
 
-  size_t chain_length(Position newest) {
-    size_t length = 0;
-    for (; holds(newest); newest = before(newest)) ++length;
-    return length;
+  // Appends the tasks of the chain's entries, from the newest back to position `oldest`.
+  void append_tasks(const Chain& chain, Position oldest, std::vector<TaskId>& tasks) {
+    oldest = std::max(oldest, tail_);
+    if (chain.newest < oldest) return;
+    tasks.push_back(chain.task);
+    if (!chain.has_older) return;
+    for (Position at = before(chain.newest); at >= oldest; at = before(at)) {
+      tasks.push_back((*this)[at].task);
+    }
   }
 
-  void drop_chain(Position& newest) {
-    for (; holds(newest); newest = before(newest)) {
-      (*this)[newest].dropped = true;
+  size_t length(const Chain& chain) {
+    size_t count = 0;
+    for (Position at = chain.newest; holds(at); at = before(at)) ++count;
+    return count;
+  }
+
+  void drop(Chain& chain) {
+    for (Position at = chain.newest; holds(at); at = before(at)) {
+      (*this)[at].dropped = true;
       --live_;
     }
+    chain = {};
   }
 
   bool has_room(size_t count) const { return head_ - tail_ + count <= slots_.size(); }
   size_t slots() const { return slots_.size(); }
 
   // Closes the holes that dropped entries left, in a ring of `slots` slots: a power of two.
-  // `newest_of(node)` is the head of a node's chain.
-  template <class NewestOf>
-  void compact(size_t slots, NewestOf&& newest_of) {
+  template <class ChainOf>
+  [[gnu::noinline]] void compact(size_t slots, ChainOf&& chain_of) {
     if (slots > (size_t{1} << 31)) throw std::bad_alloc();
-    std::vector<Entry> old;
+    Table<Entry> old;
     if (slots != slots_.size()) {
       old.resize(slots);
       old.swap(slots_);
     }
-    const std::vector<Entry>& source = old.empty() ? slots_ : old;
+    const Table<Entry>& source = old.empty() ? slots_ : old;
     const Position begin = tail_, end = head_;
     // One turn on, every old position is dead, and in place no entry is written before it is read.
     head_ = tail_ = begin + source.size();
@@ -85,12 +108,17 @@ class EntryRing {
     live_ = 0;
     for (Position position = begin; position < end; ++position) {
       const Entry entry = source[position & (source.size() - 1)];
-      if (!entry.dropped) push(newest_of(entry.node), entry.task, entry.node, entry.ordered);
+      if (!entry.dropped) push(chain_of(entry.node), entry.task, entry.node, entry.ordered);
     }
   }
 
  private:
-  std::vector<Entry> slots_ = std::vector<Entry>(16);
+  Position before(Position position) {
+    const uint32_t back = (*this)[position].back;
+    return back ? position - back : 0;
+  }
+
+  Table<Entry> slots_ = Table<Entry>(16);
   size_t mask_ = 15;
   Position tail_ = 1, head_ = 1;
   size_t live_ = 0;

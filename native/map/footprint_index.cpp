@@ -9,8 +9,6 @@ uint32_t hash_of_storage(const Storage& name) {
   return Footprint::mix(name.base + 0x9e3779b97f4a7c15 * name.part);
 }
 
-bool same_history(const History* a, const History* b) { return a == b || (a && b && *a == *b); }
-
 }  // namespace
 
 void FootprintIndex::reserve(size_t nodes) {
@@ -28,24 +26,22 @@ Footprint FootprintIndex::footprint_of(Id id) const {
   const Node& node = nodes_[id];
   if (node.whole != kNoId) return wholes_[node.whole];
   Footprint footprint;
-  footprint.storage = storages_[node.storage].name;
+  footprint.storage = storage_of(node);
   footprint.first = node.first;
-  footprint.last = node.last;
+  footprint.last = node.last();
   footprint.run = node.run;
   footprint.run_is_item = node.run_is_item;
   footprint.set_axes({node.axes.data(), node.rank});
   return footprint;
 }
 
-bool FootprintIndex::has_shape_of(const Node& node, const Footprint& footprint) const {
-  const Footprint* whole = node.whole == kNoId ? nullptr : &wholes_[node.whole];
-  if (method_ == Method::gcd && node.run_is_item != footprint.run_is_item) return false;
-  if (method_ == Method::hbb &&
-      !same_history(whole ? whole->history() : nullptr, footprint.history())) {
-    return false;
+bool FootprintIndex::same_to_method(const Node& node, const Footprint& footprint) const {
+  if (method_ != Method::hbb) {
+    return method_ != Method::gcd || node.run_is_item == footprint.run_is_item;
   }
-  return std::ranges::equal(whole ? whole->axes() : std::span(node.axes.data(), node.rank),
-                            footprint.axes());
+  const History* own = node.whole == kNoId ? nullptr : wholes_[node.whole].history();
+  const History* other = footprint.history();
+  return own == other || (own && other && *own == *other);
 }
 
 Id FootprintIndex::find_storage(const Storage& name) const {
@@ -80,16 +76,17 @@ Id FootprintIndex::add(const Footprint& footprint, bool write) {
   const Id id = nodes_.add(hash_of(footprint, write));
   Node& node = nodes_[id];
   node.first = footprint.first;
-  node.last = footprint.last;
   node.run = footprint.run;
   node.rank = axes.size();
   node.run_is_item = footprint.run_is_item;
   node.write = write;
   node.storage = storage;
   node.whole = packs ? kNoId : wholes_.acquire();
+  node.axes = {};
   if (packs) {
     std::ranges::copy(axes, node.axes.begin());
   } else {
+    node.axes[0].reach = footprint.last - node.last();
     wholes_[node.whole] = footprint;
   }
 
@@ -131,22 +128,24 @@ void FootprintIndex::remove(Id id) noexcept {
   nodes_.remove(id);
 }
 
-void FootprintIndex::candidates(const Footprint& footprint, bool reads_too,
-                                std::vector<Id>& found) const {
+bool FootprintIndex::candidates(const Footprint& footprint, bool reads_too, std::vector<Id>& found,
+                                size_t limit) const {
   found.clear();
   const Id storage = find_storage(footprint.storage);
-  if (storage == kNoId) return;
+  if (storage == kNoId) return true;
   const bool by_root = method_ == Method::hbb;
   const auto [first, last] =
       by_root ? footprint.root_bounds() : std::pair(footprint.first, footprint.last);
   BoxQuery query(footprint, first, last);
   for (size_t write = !reads_too; write < 2; ++write) {
     const Side& side = storages_[storage].sides[write];
-    if (side.tree != kNoId) forest_.search(side.tree, query, found);
+    if (side.tree != kNoId && !forest_.search(side.tree, query, found, limit)) return false;
     for (Id id = side.chain; id != kNoId; id = nodes_[id].older) {
-      if (by_root || query.meets_bounds(nodes_[id].first, nodes_[id].last)) found.push_back(id);
+      if (by_root || query.meets_bounds(nodes_[id].first, nodes_[id].last())) found.push_back(id);
     }
   }
+  for (size_t i = 0; i < std::min<size_t>(found.size(), 4); ++i) nodes_.prefetch(found[i]);
+  return true;
 }
 
 }  // namespace tensormap

@@ -6,18 +6,22 @@
 // while it is short, and a tree of boxes beyond that.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "layout/overlap.h"
 #include "map/box_forest.h"
+#include "map/entry_ring.h"
 #include "map/hashed_pool.h"
 
 namespace tensormap {
 
 // One footprint, read or written. It is packed, since there may be millions.
 struct Node {
-  uint64_t first, last, run;
-  std::array<Axis, 2> axes;
+  uint64_t last() const { return first + (run - 1) + axes[0].reach + axes[1].reach; }
+
+  uint64_t first, run;
+  std::array<Axis, 2> axes;  // if there are more, only the sum of their reaches
   uint32_t hash;
   Id same_hash;
   Id storage = kNoId;  // kNoId while the node is free
@@ -29,7 +33,7 @@ struct Node {
 
   // The rest belongs to the map, and the index leaves it alone.
   uint8_t idle_visits;
-  uint64_t newest;  // the head of its chain of entries
+  Chain entries;
   uint32_t pinned;  // the number of the last call that used it
   uint32_t generation;
   struct {
@@ -48,18 +52,19 @@ class FootprintIndex {
   void reserve(size_t nodes);
   size_t memory() const;
 
+  bool chains_only() const { return longest_chain_ == SIZE_MAX; }
   size_t size() const { return nodes_.size(); }
   Id end() const { return nodes_.end(); }
   Node& operator[](Id id) { return nodes_[id]; }
+  const Storage& storage_of(const Node& node) const { return storages_[node.storage].name; }
   Footprint footprint_of(Id id) const;
 
   // The node that the method cannot tell from `footprint`, or kNoId.
   Id find(const Footprint& footprint, bool write) const {
     return nodes_.find(hash_of(footprint, write), [&](const Node& node) {
       return node.first == footprint.first && node.run == footprint.run && node.write == write &&
-             storages_[node.storage].name == footprint.storage &&
-             ((footprint.dense() && node.rank == 0 && method_ == Method::exact) ||
-              has_shape_of(node, footprint));
+             storage_of(node) == footprint.storage && has_axes_of(node, footprint) &&
+             (method_ == Method::exact || same_to_method(node, footprint));
     });
   }
 
@@ -68,8 +73,9 @@ class FootprintIndex {
   void remove(Id id) noexcept;
 
   // Fills `found` with every write, and with `reads_too` every read, that the method might say
-  // overlaps `footprint`.
-  void candidates(const Footprint& footprint, bool reads_too, std::vector<Id>& found) const;
+  // overlaps `footprint`. It may give up, returning false, if there are more than `limit`.
+  bool candidates(const Footprint& footprint, bool reads_too, std::vector<Id>& found,
+                  size_t limit = SIZE_MAX) const;
 
  private:
   struct Side {
@@ -87,7 +93,14 @@ class FootprintIndex {
   static uint32_t hash_of(const Footprint& footprint, bool write) {
     return static_cast<uint32_t>(footprint.hash()) ^ write;
   }
-  bool has_shape_of(const Node& node, const Footprint& footprint) const;
+  bool has_axes_of(const Node& node, const Footprint& footprint) const {
+    const auto axes = footprint.axes();
+    if (axes.size() != node.rank) return false;
+    if (node.whole != kNoId) return std::ranges::equal(wholes_[node.whole].axes(), axes);
+    return (node.rank < 1 || axes[0] == node.axes[0]) && (node.rank < 2 || axes[1] == node.axes[1]);
+  }
+  // The cheap methods see more than the bytes.
+  bool same_to_method(const Node& node, const Footprint& footprint) const;
   Id find_storage(const Storage& name) const;
   Box box_of(const Footprint& footprint) const;
 

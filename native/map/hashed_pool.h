@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <utility>
-#include <vector>
 
 #include "map/pool.h"
 
@@ -15,6 +14,7 @@ class HashedPool {
  public:
   T& operator[](Id id) { return pool_[id]; }
   const T& operator[](Id id) const { return pool_[id]; }
+  void prefetch(Id id) const { pool_.prefetch(id); }
   size_t size() const { return pool_.size(); }
   Id end() const { return pool_.end(); }
   size_t memory() const { return pool_.memory() + buckets_.capacity() * sizeof(Id); }
@@ -22,15 +22,21 @@ class HashedPool {
   template <class Match>
   Id find(uint32_t hash, Match&& matches) const {
     Id id = buckets_[hash & (buckets_.size() - 1)];
-    while (id != kNoId && !(pool_[id].hash == hash && matches(pool_[id]))) id = pool_[id].same_hash;
+    for (; id != kNoId; id = pool_[id].same_hash) {
+      if (buckets_.size() >= kSmall) pool_.prefetch(id);
+      if (pool_[id].hash == hash && matches(pool_[id])) break;
+    }
     return id;
   }
 
   // After this, `count` calls of add() allocate nothing.
   void make_room(size_t count) {
     pool_.make_room(count);
-    if (2 * (size() + count) <= buckets_.size()) return;
-    std::vector<Id> old(std::bit_ceil(2 * (size() + count)), kNoId);
+    // A small table is sparse, for speed, and a large one full, for memory.
+    const size_t objects = size() + count,
+                 wanted = std::max(objects, std::min(4 * objects, kSmall));
+    if (wanted <= buckets_.size()) return;
+    Table<Id> old(std::bit_ceil(wanted), kNoId);
     buckets_.swap(old);
     for (Id id : old) {
       while (id != kNoId) {
@@ -57,11 +63,13 @@ class HashedPool {
   }
 
  private:
+  static constexpr size_t kSmall = size_t{1} << 18;
+
   Id& bucket_of(Id id) { return buckets_[pool_[id].hash & (buckets_.size() - 1)]; }
   void link(Id id) { pool_[id].same_hash = std::exchange(bucket_of(id), id); }
 
   Pool<T> pool_;
-  std::vector<Id> buckets_ = std::vector<Id>(16, kNoId);
+  Table<Id> buckets_ = Table<Id>(16, kNoId);
 };
 
 }  // namespace tensormap

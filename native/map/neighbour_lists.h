@@ -1,4 +1,5 @@
-// For each node, the nodes that it conflicts with, so that a loop's second pass searches nothing.
+// For each node, the other nodes that it conflicts with, so that a loop's second pass searches
+// nothing.
 //
 // This is a cache. A list is either complete or unknown, and all lists share one bounded arena:
 // when that fills, they all become unknown. A list may name nodes that have been freed since;

@@ -4,16 +4,18 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <new>
 #include <vector>
+
+#include "map/table.h"
 
 namespace tensormap {
 
 using Id = uint32_t;
 inline constexpr Id kNoId = UINT32_MAX;
 
-// It grows by an eighth at a time and copies nothing, so its peak is close to its size.
+// It copies nothing, and once large it grows by an eighth at a time, so its peak is close to its
+// size.
 template <class T>
 class Pool {
  public:
@@ -26,6 +28,13 @@ class Pool {
 
   T& operator[](Id id) { return chunks_[id / kChunk][id % kChunk]; }
   const T& operator[](Id id) const { return chunks_[id / kChunk][id % kChunk]; }
+
+  // Starts to load the first `bytes` of an object, so that its cache misses come all at once.
+  void prefetch(Id id, size_t bytes = sizeof(T)) const {
+    const auto* start = reinterpret_cast<const char*>(&(*this)[id]);
+    for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(start + i);
+    __builtin_prefetch(start + bytes - 1);
+  }
 
   size_t size() const { return made_ - released_.size(); }
   Id end() const { return made_; }  // every id ever handed out is below this
@@ -56,22 +65,29 @@ class Pool {
   static constexpr size_t kChunk = sizeof(T) > 256 ? 16 : 128;
   static constexpr size_t kMaxSize = size_t{1} << 30;  // leaves an id two bits for flags
 
+  struct alignas(T) Room {
+    Room() {}  // leaves the memory untouched
+    std::byte bytes[sizeof(T)];
+  };
+
   size_t room() const { return chunks_.size() * kChunk; }
 
   void grow(size_t count) {
-    const size_t more = std::max((count + kChunk - 1) / kChunk, chunks_.size() / 8);
+    const size_t wanted =
+        std::max({count + kChunk - 1, room() / 8, std::min(room(), kHugePage / sizeof(T))});
+    const size_t more = TableAllocator<Room>::bytes_for(wanted) / sizeof(T) / kChunk;
     const size_t total = chunks_.size() + more;
     if (total * kChunk > kMaxSize) throw std::bad_alloc();
     chunks_.reserve(total);
     released_.reserve(total * kChunk);
-    slabs_.push_back(std::make_unique_for_overwrite<std::byte[]>(more * kChunk * sizeof(T)));
+    slabs_.emplace_back(more * kChunk);
     for (size_t i = 0; i < more; ++i) {
-      chunks_.push_back(reinterpret_cast<T*>(slabs_.back().get()) + i * kChunk);
+      chunks_.push_back(reinterpret_cast<T*>(slabs_.back().data()) + i * kChunk);
     }
   }
 
   std::vector<T*> chunks_;
-  std::vector<std::unique_ptr<std::byte[]>> slabs_;
+  std::vector<Table<Room>> slabs_;
   std::vector<Id> released_;
   Id made_ = 0;
 };

@@ -15,14 +15,36 @@ constexpr uint8_t kListVisit = 1;
 constexpr uint8_t kSearchVisit = 4;
 
 constexpr size_t kIdleAllowance = 16384;
+constexpr size_t kSpareEntries = 16384;
+
+// The most nodes that insert() and the lookups will visit only in the hope of saving work.
+constexpr size_t kFewNodes = 32;
 
 // Live entries hold at most `capacity` nodes, and a call that can succeed as many again.
 size_t node_limit(size_t capacity) { return 2 * capacity + 16; }
 
+[[gnu::noinline]] void sort_many(std::vector<TaskId>& tasks) {
+  // Tiles are mostly found in the order in which they were written.
+  if (!std::ranges::is_sorted(tasks)) std::ranges::sort(tasks);
+}
+
 void sort_distinct(std::vector<TaskId>& tasks) {
-  if (tasks.size() < 2) return;
-  std::sort(tasks.begin(), tasks.end());
+  if (tasks.size() > 16) {
+    sort_many(tasks);
+  } else {
+    for (size_t i = 1; i < tasks.size(); ++i) {
+      const TaskId task = tasks[i];
+      size_t at = i;
+      for (; at > 0 && tasks[at - 1] > task; --at) tasks[at] = tasks[at - 1];
+      tasks[at] = task;
+    }
+  }
   tasks.erase(std::unique(tasks.begin(), tasks.end()), tasks.end());
+}
+
+[[noreturn, gnu::noinline]] void refuse_order(TaskId task, TaskId newest) {
+  throw std::invalid_argument("task ids must not decrease, but " + std::to_string(task) +
+                              " comes after " + std::to_string(newest));
 }
 
 }  // namespace
@@ -48,7 +70,7 @@ TensorMap::TensorMap(std::optional<size_t> capacity, Method method, size_t longe
 
 // Nodes: made on first use, evicted when idle.
 
-void TensorMap::evict(Id id) noexcept {
+[[gnu::noinline]] void TensorMap::evict(Id id) noexcept {
   index_.remove(id);
   if (++index_[id].generation == 0) lists_.forget_all();
 }
@@ -76,26 +98,25 @@ bool TensorMap::make_node_room() noexcept {
   return true;
 }
 
-Id TensorMap::intern(const Footprint& footprint, bool write, bool as_producer) {
+[[gnu::noinline]] Id TensorMap::intern(const Footprint& footprint, bool write, bool as_producer) {
   if (!make_node_room()) return kNoId;
-  // Other nodes' lists must gain the new one. A bare producer has no use for a search, so it
-  // discards them instead.
-  if (as_producer) {
-    lists_.forget_all();
-    found_.clear();
-  } else {
-    search(footprint, write, Want::all);
-    found_.reserve(found_.size() + 1);
-  }
+  // Other nodes' lists must gain the new one. A bare producer needs no edges, so in a crowd it
+  // discards the lists instead.
+  ++counts_.searches;
+  const bool listed =
+      index_.candidates(footprint, write, candidates_, as_producer ? kFewNodes : SIZE_MAX);
+  if (listed) sift(footprint, write, Want::all);
   const Id id = index_.add(footprint, write);
   Node& node = index_[id];
-  node.newest = 0;
+  node.entries = {};
   lists_.forget(node);
-  if (as_producer) return id;
+  if (!listed) {
+    lists_.forget_all();
+    return id;
+  }
   for (const Neighbour& other : found_) {
     lists_.append(index_[other.node], {id, other.is_covered, other.covers_me, node.generation});
   }
-  if (write) found_.push_back({id, true, true, node.generation});
   lists_.set(node, found_);
   return id;
 }
@@ -118,27 +139,38 @@ bool TensorMap::pin_all(std::span<const Access> accesses, bool as_producers) {
 
 // Neighbours: the nodes that an access conflicts with.
 
-std::span<Neighbour> TensorMap::search(const Footprint& footprint, bool write, Want want) {
-  ++counts_.searches;
+bool TensorMap::conflict(const Footprint& a, const Footprint& b) {
+  const Answer answer = compare(a, b, method_);
+  ++counts_.answers[static_cast<size_t>(answer.tier)];
+  return answer.verdict != Verdict::disjoint;
+}
+
+// Fills found_ from candidates_.
+std::span<Neighbour> TensorMap::sift(const Footprint& footprint, bool write, Want want, Id self) {
   found_.clear();
-  index_.candidates(footprint, write, candidates_);
   for (const Id id : candidates_) {
     const Node& node = index_[id];
-    if (!survives_visit(id, kSearchVisit) || (want != Want::all && is_idle(node))) continue;
+    if (id == self || !survives_visit(id, kSearchVisit)) continue;
+    if (want != Want::all && is_idle(node)) continue;
     const Footprint other = index_.footprint_of(id);
-    const Answer answer = compare(footprint, other, method_);
-    ++counts_.answers[static_cast<size_t>(answer.tier)];
-    if (answer.verdict == Verdict::disjoint) continue;
+    if (!conflict(footprint, other)) continue;
     found_.push_back({id, want != Want::overlap && node.write && covers(other, footprint),
                       want == Want::all && write && covers(footprint, other), node.generation});
   }
   return found_;
 }
 
+[[gnu::noinline]] std::span<Neighbour> TensorMap::search(const Footprint& footprint, bool write,
+                                                         Want want, Id self) {
+  ++counts_.searches;
+  index_.candidates(footprint, write, candidates_);
+  return sift(footprint, write, want, self);
+}
+
 std::span<Neighbour> TensorMap::neighbours_of(Id id) {
   Node& node = index_[id];
-  if (!lists_.known(node)) {
-    lists_.set(node, search(index_.footprint_of(id), node.write, Want::all));
+  if (!lists_.known(node)) [[unlikely]] {
+    lists_.set(node, search(index_.footprint_of(id), node.write, Want::all, id));
     return found_;
   }
   const std::span<Neighbour> list = lists_.of(node);
@@ -155,19 +187,31 @@ std::span<Neighbour> TensorMap::neighbours_of(Id id) {
   return list.first(size);
 }
 
-void TensorMap::collect(std::span<const Neighbour> neighbours, std::vector<TaskId>& before) {
+// `self` is the access's own node, if it has one.
+void TensorMap::collect(const Node* self, std::span<const Neighbour> neighbours,
+                        std::vector<TaskId>& before) {
   // Whatever conflicts with this access conflicts with a write that covers it. If it is older
   // than that write, it is ordered before it already.
-  Position oldest = 0;
+  const bool rewrites = self && self->write;
+  Position oldest = rewrites && self->entries.ordered ? self->entries.newest : 0;
   for (const Neighbour& other : neighbours) {
-    const Position newest = index_[other.node].newest;
-    if (other.covers_me && newest > oldest && ring_.holds(newest) && ring_[newest].ordered) {
-      oldest = newest;
-    }
+    const Chain& entries = index_[other.node].entries;
+    if (other.covers_me && entries.ordered) oldest = std::max<Position>(oldest, entries.newest);
   }
+  if (rewrites) ring_.append_tasks(self->entries, oldest, before);
   for (const Neighbour& other : neighbours) {
-    Position at = index_[other.node].newest;
-    for (; at >= oldest && ring_.holds(at); at = ring_.before(at)) before.push_back(ring_[at].task);
+    ring_.append_tasks(index_[other.node].entries, oldest, before);
+  }
+}
+
+// Adds to covered_ what a write of node `id` covers.
+void TensorMap::find_covered(Id id, std::span<const Neighbour> neighbours) {
+  const auto cover = [&](Id covered) {
+    if (std::exchange(index_[covered].covered, call_) != call_) covered_.push_back(covered);
+  };
+  cover(id);
+  for (const Neighbour& other : neighbours) {
+    if (other.is_covered) cover(other.node);
   }
 }
 
@@ -181,12 +225,11 @@ void TensorMap::begin_call() {
 }
 
 void TensorMap::check_order(TaskId task) const {
-  if (task >= newest_task_) return;
-  throw std::invalid_argument("task ids must not decrease, but " + std::to_string(task) +
-                              " comes after " + std::to_string(newest_task_));
+  if (task < newest_task_) refuse_order(task, newest_task_);
 }
 
-void TensorMap::refuse(TaskId task, size_t entries) {
+[[gnu::noinline]] void TensorMap::refuse(TaskId task, size_t entries) {
+  counts_ = counts_before_call_;
   throw MapFull("no room for task " + std::to_string(task) + ": " + std::to_string(ring_.live()) +
                 " entries are live, it needs " + std::to_string(entries) +
                 " more, and the capacity is " + std::to_string(*capacity_) +
@@ -195,37 +238,33 @@ void TensorMap::refuse(TaskId task, size_t entries) {
 
 void TensorMap::make_ring_room(size_t entries) {
   if (ring_.has_room(entries)) return;
-  // Leave a quarter free, or the next compaction would come too soon. A ring of twice the capacity
-  // always has room, as neither the live entries nor the new ones exceed the capacity.
+  // Leave a quarter free, and far more of a small ring, or the next compaction would come too soon.
+  // A ring of twice the capacity always has room: neither live nor new entries exceed the capacity.
   const size_t needed = ring_.live() + entries;
-  const size_t slots = std::bit_ceil(capacity_ ? needed : needed + needed / 3);
+  const size_t spare = std::max(needed / 3, std::min(15 * needed, kSpareEntries));
+  const size_t slots = std::bit_ceil(capacity_ ? needed : needed + spare);
   ring_.compact(std::max(slots, ring_.slots()),
-                [&](Id id) -> Position& { return index_[id].newest; });
+                [&](Id id) -> Chain& { return index_[id].entries; });
 }
 
 void TensorMap::record(TaskId task, bool ordered) noexcept {
-  for (const Id id : pinned_) ring_.push(index_[id].newest, task, id, ordered);
+  for (const Id id : pinned_) ring_.push(index_[id].entries, task, id, ordered);
   newest_task_ = task;
 }
 
-void TensorMap::add_task(TaskId task, std::span<const Access> accesses,
-                         std::vector<TaskId>& before) {
+[[gnu::flatten]] void TensorMap::add_task(TaskId task, std::span<const Access> accesses,
+                                          std::vector<TaskId>& before) {
   check_order(task);
   begin_call();
-  std::optional<MapStats> counts;
-  if (capacity_) counts = counts_;
+  if (capacity_) counts_before_call_ = counts_;
   const bool has_nodes = pin_all(accesses, false);
 
   before.clear();
   covered_.clear();
   for (const Id id : pinned_) {
     const auto neighbours = neighbours_of(id);
-    collect(neighbours, before);
-    for (const Neighbour& other : neighbours) {
-      if (other.is_covered && std::exchange(index_[other.node].covered, call_) != call_) {
-        covered_.push_back(other.node);
-      }
-    }
+    collect(&index_[id], neighbours, before);
+    if (index_[id].write) find_covered(id, neighbours);
   }
   sort_distinct(before);
   if (!before.empty() && before.back() == task) before.pop_back();
@@ -234,14 +273,13 @@ void TensorMap::add_task(TaskId task, std::span<const Access> accesses,
 
   if (capacity_ && (!has_nodes || ring_.live() + pinned_.size() > *capacity_)) {
     size_t freed = 0;
-    for (const Id id : covered_) freed += ring_.chain_length(index_[id].newest);
+    for (const Id id : covered_) freed += ring_.length(index_[id].entries);
     if (!has_nodes || ring_.live() - freed + pinned_.size() > *capacity_) {
-      counts_ = *counts;
       refuse(task, has_nodes ? pinned_.size() - freed : accesses.size());
     }
   }
   make_ring_room(pinned_.size());
-  for (const Id id : covered_) ring_.drop_chain(index_[id].newest);
+  for (const Id id : covered_) ring_.drop(index_[id].entries);
   record(task, true);
 }
 
@@ -251,8 +289,12 @@ void TensorMap::conflicts(std::span<const Access> accesses, std::vector<TaskId>&
   for (const auto& [footprint, write] : accesses) {
     if (footprint.empty()) continue;
     const Id id = index_.find(footprint, write);
-    if (id != kNoId) index_[id].pinned = call_;
-    collect(id != kNoId ? neighbours_of(id) : search(footprint, write, Want::live_cover), before);
+    if (id == kNoId) {
+      collect(nullptr, search(footprint, write, Want::live_cover), before);
+    } else {
+      index_[id].pinned = call_;
+      collect(&index_[id], neighbours_of(id), before);
+    }
   }
   sort_distinct(before);
 }
@@ -260,32 +302,79 @@ void TensorMap::conflicts(std::span<const Access> accesses, std::vector<TaskId>&
 void TensorMap::insert(TaskId task, std::span<const Access> writes) {
   check_order(task);
   begin_call();
-  if (!pin_all(writes, true)) refuse(task, writes.size());
-  if (capacity_ && ring_.live() + pinned_.size() > *capacity_) refuse(task, pinned_.size());
+  if (capacity_) counts_before_call_ = counts_;
+  const bool has_nodes = pin_all(writes, true);
+  if (capacity_ && (!has_nodes || ring_.live() + pinned_.size() > *capacity_)) {
+    refuse(task, has_nodes ? pinned_.size() : writes.size());
+  }
   make_ring_room(pinned_.size());
   record(task, false);
+}
+
+// Lookups.
+
+// Fills found_ without a search, if the footprint itself was written and has few neighbours.
+bool TensorMap::recall_producers(const Footprint& footprint) {
+  const Id id = index_.chains_only() ? kNoId : index_.find(footprint, true);
+  if (id == kNoId) return false;
+  Node& node = index_[id];
+  if (!lists_.known(node) || node.neighbours.size > kFewNodes) return false;
+  found_.assign(1, {id, true, true, node.generation});
+  for (const Neighbour& other : neighbours_of(id)) {
+    if (index_[other.node].write) found_.push_back(other);
+  }
+  return true;
 }
 
 void TensorMap::lookup_all(std::span<const Access> reads, std::vector<TaskId>& producers) {
   begin_call();
   producers.clear();
   for (const Access& read : reads) {
-    if (!read.footprint.empty()) collect(search(read.footprint, false, Want::overlap), producers);
+    if (read.footprint.empty()) continue;
+    if (!recall_producers(read.footprint)) search(read.footprint, false, Want::overlap);
+    for (const Neighbour& other : found_)
+      ring_.append_tasks(index_[other.node].entries, 0, producers);
   }
   sort_distinct(producers);
   std::reverse(producers.begin(), producers.end());
 }
 
+std::optional<TaskId> TensorMap::newest_producer(const Footprint& footprint) {
+  if (!recall_producers(footprint)) {
+    // The more nodes overlap, the sooner a walk back from the newest entry should meet one. So the
+    // search and the walk take turns, each time with more work, until one of them ends.
+    ++counts_.searches;
+    Position at = ring_.head() - 1;
+    for (size_t work = kFewNodes; !index_.candidates(footprint, false, candidates_, work);
+         work *= 4) {
+      for (size_t left = work; left > 0; --left, --at) {
+        if (!ring_.holds(at)) return std::nullopt;
+        const Entry& entry = ring_[at];
+        if (entry.dropped) continue;
+        const Node& node = index_[entry.node];
+        if (node.write && index_.storage_of(node) == footprint.storage &&
+            conflict(footprint, index_.footprint_of(entry.node))) {
+          return entry.task;
+        }
+      }
+    }
+    sift(footprint, false, Want::overlap);
+  }
+  std::optional<TaskId> newest;
+  for (const Neighbour& other : found_) {
+    const Chain& entries = index_[other.node].entries;
+    if (ring_.holds(entries.newest)) newest = std::max(newest, std::optional(entries.task));
+  }
+  return newest;
+}
+
 std::optional<TaskId> TensorMap::lookup(std::span<const Access> reads) {
   begin_call();
-  Position newest = 0;
+  std::optional<TaskId> newest;
   for (const Access& read : reads) {
-    if (read.footprint.empty()) continue;
-    for (const Neighbour& other : search(read.footprint, false, Want::overlap)) {
-      newest = std::max(newest, index_[other.node].newest);
-    }
+    if (!read.footprint.empty()) newest = std::max(newest, newest_producer(read.footprint));
   }
-  return ring_.holds(newest) ? std::optional(ring_[newest].task) : std::nullopt;
+  return newest;
 }
 
 void TensorMap::cleanup() {

@@ -31,7 +31,7 @@ namespace tensormap {
 
 struct Access {
   Access() = default;
-  Access(Footprint bytes, bool writes) : footprint(std::move(bytes)), write(writes) {}
+  Access(const Footprint& bytes, bool writes) : footprint(bytes), write(writes) {}
   Access(const Strided& view, bool writes) : footprint(view), write(writes) {}  // built in place
 
   Footprint footprint;
@@ -86,15 +86,15 @@ class TensorMap {
   std::optional<size_t> capacity() const { return capacity_; }
 
  private:
-  using Position = EntryRing::Position;
-
   void begin_call();
   void check_order(TaskId task) const;
   [[noreturn]] void refuse(TaskId task, size_t entries);
   void make_ring_room(size_t entries);
   void record(TaskId task, bool ordered) noexcept;
 
-  bool is_idle(const Node& node) const { return !ring_.holds(node.newest) && node.pinned != call_; }
+  bool is_idle(const Node& node) const {
+    return !ring_.holds(node.entries.newest) && node.pinned != call_;
+  }
   bool survives_visit(Id id, uint8_t cost) noexcept;
   void evict(Id id) noexcept;
   bool make_node_room() noexcept;
@@ -102,9 +102,16 @@ class TensorMap {
   Id intern(const Footprint& footprint, bool write, bool as_producer);
 
   enum class Want { overlap, live_cover, all };
-  std::span<Neighbour> search(const Footprint& footprint, bool write, Want want);
+  bool conflict(const Footprint& a, const Footprint& b);
+  std::span<Neighbour> sift(const Footprint& footprint, bool write, Want want, Id self = kNoId);
+  std::span<Neighbour> search(const Footprint& footprint, bool write, Want want, Id self = kNoId);
   std::span<Neighbour> neighbours_of(Id id);
-  void collect(std::span<const Neighbour> neighbours, std::vector<TaskId>& before);
+  void collect(const Node* self, std::span<const Neighbour> neighbours,
+               std::vector<TaskId>& before);
+  void find_covered(Id id, std::span<const Neighbour> neighbours);
+
+  bool recall_producers(const Footprint& footprint);
+  std::optional<TaskId> newest_producer(const Footprint& footprint);
 
   std::optional<size_t> capacity_;
   Method method_;
@@ -116,6 +123,7 @@ class TensorMap {
   uint32_t call_ = 0;  // numbers the calls, to mark nodes without having to unmark them
   Id clock_hand_ = 0;
   MapStats counts_;
+  MapStats counts_before_call_;  // which a refused call restores
 
   // Scratch.
   std::vector<Id> candidates_;

@@ -2,6 +2,7 @@
 
 #include <numpy/arrayscalars.h>
 
+#include <atomic>
 #include <cstring>
 
 #include "bindings/layout/dlpack.h"
@@ -11,7 +12,9 @@ namespace {
 
 // Rare kinds of view are read by Python code.
 nb::object source(const char* function) {
-  return nb::module_::import_("tensormap._layout.sources").attr(function);
+  static std::atomic<PyObject*> module;  // no static initialiser: an import may drop the GIL
+  if (!module) module = nb::module_::import_("tensormap._layout.sources").release().ptr();
+  return nb::handle(module.load()).attr(function);
 }
 
 // By name, so that neither module has to be imported.

@@ -14,7 +14,7 @@ ViewInfo append_accesses(PyObject* object, bool write, std::vector<Access>& out)
   }
   if (const Described* described = as_described(object)) {
     for (const Footprint& footprint : described->footprints) {
-      if (!footprint.empty()) out.push_back({footprint, write});
+      if (!footprint.empty()) out.emplace_back(footprint, write);
     }
     return {true, true, true, true};
   }

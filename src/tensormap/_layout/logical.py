@@ -25,7 +25,7 @@ from tensormap._layout.storage import Storage, new_storage
 from tensormap._native.layout import Described, parts_of
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
 Kind = Literal["raw", "view", "reshape", "transpose", "clone", "contiguous"]
 
@@ -166,6 +166,9 @@ class LogicalTensor(Described):
         if not self.shape:
             raise TypeError("len() of a LogicalTensor with no axes")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[LogicalTensor]:
+        return (self[i] for i in range(len(self)))
 
     def __bool__(self) -> bool:
         return True  # whatever its length: it has no values to judge by

@@ -76,6 +76,8 @@ def _inner_tensors(tensor: Any) -> list[Any]:
 
 
 def _place(tensor: Any) -> tuple[tuple[int, int, int], int]:
+    if tensor.is_cpu and type(tensor).__name__ in ("Tensor", "Parameter"):  # the quick way
+        return (HOST, 0, 0), tensor.data_ptr()
     memory = tensor.untyped_storage()
     device = memory.device  # a fake tensor claims a device, but its storage is on "meta"
     if device.type == "meta":
