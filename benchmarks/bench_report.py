@@ -22,7 +22,7 @@ def touch(*arrays):
 
 
 def stencil(rt):
-    """A loop that comes back to the same 200 views."""
+    """A stencil that comes back to the same 400 views."""
     a, b = np.zeros((2, 802, 64))
     for _ in range(TASKS // 100):
         for top in range(0, 800, 8):
@@ -31,7 +31,7 @@ def stencil(rt):
 
 
 def wavefront(rt):
-    """Three views a task, and no view twice."""
+    """A wavefront with three views a task, and no view twice."""
     a = np.zeros((4 * 250 + 1, 4 * (TASKS // 250) + 1))
     for i in range(1, a.shape[0], 4):
         for j in range(1, a.shape[1], 4):
@@ -40,14 +40,14 @@ def wavefront(rt):
 
 
 def temporaries(rt):
-    """A new array for each task, often where a freed one was, and a table left unmarked."""
+    """A new array a task, often where a freed one was, and an unmarked table."""
     lookup = np.zeros(16)
     for _ in range(TASKS):
         rt.submit(touch, lookup, np.empty(16))
 
 
 def fan(rt):
-    """Two tasks with 50,000 edges each."""
+    """Fans of 50,000 edges, out of one task and into one."""
     a = np.zeros((TASKS // 2 - 1, 4))
     for _ in range(2):
         rt.submit(touch, tm.InOut(a))
@@ -92,14 +92,14 @@ def measure(program):
         size, delays = path.stat().st_size, page_delays(path) if find_chromium() else None
     met = seconds < MOST_SECONDS and size < MOST_BYTES and (not delays or delays[1] < MOST_DELAY)
     shown = map(duration, delays) if delays else ["no Chromium"] * 2
-    return program.__name__, duration(seconds), f"{size / 1e6:.1f} MB", *shown, verdict(met)
+    return program.__doc__[:-1], duration(seconds), f"{size / 1e6:.1f} MB", *shown, verdict(met)
 
 
-def section(program):
-    title = f"{TASKS:,} tasks: {program.__doc__}"
+def reports():
     header = "Program", "Write", "Size", "Open", "Slowest input", "Under 10 s, 20 MB and 200 ms"
-    return lambda: table(title, header, [measure(program)])
+    rows = map(measure, (stencil, fan, temporaries, wavefront))
+    table(f"The report of {TASKS:,} tasks", header, rows)
 
 
 if __name__ == "__main__":
-    main({p.__name__: section(p) for p in (stencil, wavefront, temporaries, fan)}, __doc__)
+    main({"reports": reports}, __doc__)

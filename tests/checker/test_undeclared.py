@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensormap as tm
-from tensormap._checker import checker
+from tensormap._checker import checker, watch
 
 TABLE = np.zeros(4)
 
@@ -88,6 +88,25 @@ def test_a_write_to_an_array_that_a_later_task_takes(name):
         rt.close()
     assert f":{line}) wrote outside its declared views, to {name}, which task" in str(caught.value)
     assert f":{line + 2}) then takes as argument 'part': 1 of 4 elements" in str(caught.value)
+
+
+def test_the_writes_of_a_loop_add_up():
+    log, rt = np.zeros(4), tm.Runtime(check=True)
+    for i in range(3):
+        rt.submit(lambda i: log.put(i, 1), i)
+    rt.submit(np.sum, tm.In(log[:2]))
+    with pytest.raises(tm.CheckError, match=r"2 of 4 elements changed, the first at \[0\]"):
+        rt.close()
+
+
+def test_an_array_past_the_limits_is_not_watched_but_its_marks_are_checked(monkeypatch):
+    monkeypatch.setattr(watch, "WATCHED_BYTES", 64)
+    large, rt = np.zeros(9), tm.Runtime(check=True)
+    rt.submit(lambda x: large.put(8, 1), large[:4])
+    rt.wait()
+    rt.submit(lambda x: x.fill(2), tm.In(large))
+    with pytest.raises(tm.CheckError, match="wrote to its In"):
+        rt.close()
 
 
 def test_memory_that_no_task_takes_until_after_a_wait_is_the_programs_own():

@@ -107,6 +107,11 @@ def test_several_runtimes_a_late_thread_and_a_fork(run, written):
     assert written() == (["fill", "sum", "max", "fill", "sum"], 4)
 
 
+def test_closed_streams_do_not_cost_the_files(run, written):
+    assert run(*BOTH, "script.py", script=WORK + "sys.stdout.close(); os.close(2)").stderr == ""
+    assert written() == (["fill", "sum"], 1)
+
+
 def test_check(run):
     result = run("--check", "script.py", script=WORK)
     assert (result.returncode, result.stderr) == (0, "tensormap: checked 2 tasks\n")

@@ -6,6 +6,7 @@ from graph.records import HOSTILE_NAMES, graph, reads, stencil, task, writes
 from report.browser import chromium, find_chromium, settle
 
 import tensormap as tm
+from tensormap._report import payload
 
 pytest.importorskip("playwright")
 pytestmark = pytest.mark.skipif(not find_chromium(), reason="needs Chromium")
@@ -154,6 +155,17 @@ def test_a_large_graph_is_aggregated_and_can_be_walked(show):
     page.fill("#find", "NEED")
     page.keyboard.press("Enter")
     assert heading(page) == "5000 needle"
+
+
+def test_too_many_edges_are_trimmed_but_not_the_critical_path(show, monkeypatch):
+    monkeypatch.setattr(payload, "_MAX_EDGES", 1)
+    writers = [task(writes(A[i]), on=(i, 0, 9 if i == 0 else 1)) for i in range(6)]
+    page = show(graph(*writers, task(reads(A), on=(0, 9, 10))), "6")
+    listed = page.locator("#details [data-edge]").evaluate_all(
+        "(l) => l.map((e) => e.dataset.edge)"
+    )
+    assert listed == ["5-6", "0-6"]
+    assert "too many edges" in page.inner_text("#details")
 
 
 def test_light_and_dark(show):

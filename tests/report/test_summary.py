@@ -34,6 +34,7 @@ def in_turn(arguments=lambda i: (), length=1.0, late=False, cpu=None):
         (in_pairs(cpu=0.5), {"gil": False}, ": tasks wait"),
         (in_pairs(cpu=0.5, native=True), {}, ": tasks wait"),
         (in_pairs(cpu=0.01), {}, ": tasks wait"),
+        ([*in_pairs(cpu=0.01), task(on=(0, 4, 9), futures=(6, 7))], {}, ": the critical path"),
         (in_turn(), {"gil": False}, ": tasks are slow to start"),
         (in_turn(length=1e-6), {}, ": tasks are too small"),
         (in_turn(late=True), {}, ": tasks are submitted late"),

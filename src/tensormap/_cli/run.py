@@ -7,6 +7,7 @@ import builtins
 import os
 import sys
 import threading
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -140,7 +141,10 @@ def _save(graph: Graph, paths: dict[str, Path], title: str) -> bool:
     saved = True
     for kind, path in paths.items():
         try:
-            graph.save_report(path, title=title) if kind == "report" else graph.save_trace(path)
+            if kind == "report":
+                graph.save_report(path, title=title)
+            else:
+                graph.save_trace(path)
         except OSError as error:
             _say(str(error))
             saved = False
@@ -151,7 +155,7 @@ def _save(graph: Graph, paths: dict[str, Path], title: str) -> bool:
 
 def _say(text: str) -> None:
     """Write to the real standard error, after what the script has printed."""
-    if sys.__stdout__ is not None and not sys.__stdout__.closed:
-        sys.__stdout__.flush()
-    if sys.__stderr__ is not None and not sys.__stderr__.closed:
-        print(f"tensormap: {printable(text)}", file=sys.__stderr__)
+    for stream, line in (sys.__stdout__, ""), (sys.__stderr__, f"tensormap: {printable(text)}\n"):
+        if stream is not None:
+            with suppress(OSError, ValueError):  # a closed stream must not cost the files
+                print(line, end="", file=stream, flush=True)

@@ -13,7 +13,8 @@ from tensormap._report.palette import OTHER, colours
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis
 
-_MAX_COLUMNS, _MAX_ROWS, _MAX_EDGES = 64, 72, 2500  # of a picture with every task in it
+# Of a picture with every task in it. The length is that of all its edges, in columns.
+_MAX_COLUMNS, _MAX_ROWS, _MAX_LENGTH = 64, 72, 4000
 _MOST_STAGES, _LETTERS_ACROSS = 10, 140  # of a picture of groups
 
 
@@ -44,7 +45,9 @@ def overview(analysis: Analysis) -> Overview:
     sizes = Counter(analysis.depths)
     if len(sizes) <= _MAX_COLUMNS and max(sizes.values(), default=0) <= _MAX_ROWS:
         picture = _every_task(analysis)
-        if len(picture.links) <= _MAX_EDGES:
+        depths = analysis.depths
+        length = sum(depths[link.target] - depths[link.source] for link in picture.links)
+        if length <= _MAX_LENGTH:
             return picture
     return _groups(analysis, steps=len(sizes))
 
@@ -82,9 +85,10 @@ def _groups(analysis: Analysis, steps: int) -> Overview:
         chosen = max(tasks, key=lambda index: (index in on_path, analysis.costs[index]))
         name = "others" if fill == OTHER else analysis.tasks[chosen].name
         nodes.append(Node(stage, name, len(tasks), chosen, fill, False))
-    examples = {
-        (group[a], group[b]): (a, b) for b, others in enumerate(analysis.before) for a in others
-    }
+    examples: dict[tuple[int, int], tuple[int, int]] = {}
+    for b, others in enumerate(analysis.before):
+        for source, a in dict(zip(map(group.__getitem__, others), others, strict=True)).items():
+            examples[source, group[b]] = a, b
     critical = {(group[a], group[b]): (a, b) for a, b in pairwise(path)}
     examples |= critical
     before: list[list[int]] = [[] for _ in nodes]

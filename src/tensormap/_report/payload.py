@@ -75,7 +75,9 @@ def _views(analysis: Analysis) -> tuple[dict[str, Any], dict[int, int]]:
                 geometry = geometry_of(argument.view)
                 seen.add(layout := geometry[1:])
                 offset = geometry.offset + place_of(argument.view)[1] - zero
-                rows[id(argument)] = views[roles[argument[:3]], len(arrays), layouts[layout], offset]
+                rows[id(argument)] = views[
+                    roles[argument[:3]], len(arrays), layouts[layout], offset
+                ]
             drawn, view = shape_to_draw(array, seen), array.arguments[0].view
             arrays.append(
                 {

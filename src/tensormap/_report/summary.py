@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from tensormap._graph.analysis import ran
 from tensormap._graph.collector import collector_paused
 from tensormap._graph.edges import conflicts, find_dependencies
-from tensormap._graph.methods import method_cost
 from tensormap._graph.recording import Argument, TaskRecord
 from tensormap._graph.text import count, duration, printable
 from tensormap._layout import Region
@@ -48,9 +47,10 @@ class Summary:
     usage: Usage | None  # None if no task ran
 
     def __str__(self) -> str:
+        wrapper = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
         paragraphs = [f"{self.headline} {self.subhead}".rstrip()]
         paragraphs += [f"{title}. {text}" for title, text, _ in self.findings]
-        return "\n\n".join(textwrap.fill(printable(text), 100) for text in paragraphs)
+        return "\n\n".join(wrapper.fill(printable(text)) for text in paragraphs)
 
 
 @collector_paused()
@@ -143,7 +143,7 @@ def _stalls(analysis: Analysis, usage: Usage) -> Iterator[Finding]:
     if lost < _LIMITING:
         return
     # Threads that take turns use one core between them. Threads that sleep use none.
-    cores = usage.python_cpu / max(usage.active, 1e-9)
+    cores = usage.python_cores
     cpus, in_use = analysis.recording.cpus, usage.working * usage.workers
     if 0 < cpus < usage.workers and in_use > 0.75 * cpus:
         title = "The number of cores"
@@ -223,7 +223,8 @@ def _false_edges(analysis: Analysis, cost: float) -> Iterator[Finding]:
     method = analysis.recording.method
     if method == "exact":
         return
-    better = method_cost(analysis, "exact").parallelism
+    before = find_dependencies(analysis.tasks, analysis.arrays, "exact").before
+    better = analysis.parallelism_of(before)
     if better > _WORTH_SAYING * analysis.parallelism:
         yield Finding(
             "False edges",

@@ -9,14 +9,17 @@ import numpy as np
 from tensormap._graph.analysis import ran
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tensormap._graph.analysis import Analysis
+
+    Times = NDArray[np.float64]
 
 
 class Usage(NamedTuple):
     workers: int
     wall: float
-    active: float  # seconds in which some task was running
-    python_cpu: float  # CPU seconds of the tasks that can hold the GIL
+    python_cores: float  # used by tasks that can hold the GIL, while two could have been running
     # Shares of workers * wall, which add up to 1:
     working: float  # in a task, on a CPU
     stalled: float  # in a task, off the CPU
@@ -39,10 +42,13 @@ def measure_usage(analysis: Analysis) -> Usage:
     ready = np.maximum(free, submitted)
     instants = np.unique([free, ready, start, end])
 
-    def between(opened: np.ndarray, closed: np.ndarray) -> np.ndarray:
-        """How many tasks are in that state, from each instant to the next."""
-        counts = [np.searchsorted(np.sort(t), instants[:-1], "right") for t in (opened, closed)]
-        return np.asarray(counts[0] - counts[1])
+    def between(opened: Times, closed: Times, weights: Times | None = None) -> Times:
+        """How many tasks, or how much weight, is in that state from each instant to the next."""
+        entering, leaving = (
+            np.bincount(np.searchsorted(instants, times), weights, len(instants))
+            for times in (opened, closed)
+        )
+        return np.cumsum(entering - leaving, dtype=float)[:-1]
 
     tasks = [task for task in analysis.tasks if ran(task)]
     workers = max(analysis.recording.workers, 1 + max(task.worker for task in tasks))
@@ -57,10 +63,8 @@ def measure_usage(analysis: Analysis) -> Usage:
     wall = max(float(seconds.sum()), 1e-9)
     parts = [cpu.sum(), (end - start - cpu).sum()]
     parts += [(n * seconds).sum() for n in (starting, unsubmitted, idle - starting - unsubmitted)]
-    return Usage(
-        workers,
-        wall,
-        float(seconds[running > 0].sum()),
-        float(cpu[[not task.native for task in tasks]].sum()),
-        *(float(part) / (workers * wall) for part in parts),
-    )
+    # Each task's CPU time is spread evenly over its length.
+    rate = np.where([task.native for task in tasks], 0, cpu / np.maximum(end - start, 1e-9))
+    contended = seconds * ((running > 0) & (running + starting > 1))
+    cores = (between(start, end, rate) * contended).sum() / max(contended.sum(), 1e-9)
+    return Usage(workers, wall, float(cores), *(float(part) / (workers * wall) for part in parts))

@@ -115,6 +115,7 @@ function conflictFigure({ a, b, shared }, _, all) {
 function edgeDetails(a, b) {
   const [earlier, later] = [viewsOf(a), viewsOf(b)];
   let pairs = conflicts(earlier, later);
+  pairs.sort((x, y) => hazard(x.a, x.b).localeCompare(hazard(y.a, y.b))); // the heading's comes first
   const cause = edgeCause(a, b, pairs);
   const isFalse = !pairs.length && !takesFuture(a, b);
   if (isFalse) {

@@ -159,7 +159,7 @@ function figure(entries, shared, figures) {
   const keyed = (colour, ...text) => element("li", {}, element("i", { class: `swatch ${colour}` }), text);
   if (array.object) {
     const uses = entries.map(({ label, colour }) => keyed(colour, userText(label)));
-    return element("figure", {}, element("b", {}, `Object ${row + 1} `), note("tracked by identity"), element("ul", { class: "key" }, uses));
+    return element("figure", {}, element("b", {}, `Object ${arrayNumbers.get(row)} `), note("tracked by identity"), element("ul", { class: "key" }, uses));
   }
   const grid = gridOf(array);
   grid.cuts = cutsOf(grid, row);
@@ -182,7 +182,7 @@ function figure(entries, shared, figures) {
   return element(
     "figure",
     {},
-    element("b", {}, `${array.dtype ? "Array" : "Region"} ${row + 1} `),
+    element("b", {}, `${array.dtype ? "Array" : "Region"} ${arrayNumbers.get(row)} `),
     note(size, array.inferred && ", as its views imply"),
     element("ul", { class: "key" }, key),
     element("div", { class: "plots" }, plots),

@@ -30,6 +30,12 @@ tasks.before.forEach((distances, task) => {
   for (const distance of distances) followers[task - distance].push(task);
 });
 
+const arrayNumbers = new Map(); // from 1, in the order of first use
+for (const row of tasks.views.flat()) {
+  const array = data.views.array[row];
+  if (!arrayNumbers.has(array)) arrayNumbers.set(array, arrayNumbers.size + 1);
+}
+
 function layoutAt(row) {
   const [itemsize, shape, strides] = data.layouts[row];
   return { shape, strides, itemsize };
