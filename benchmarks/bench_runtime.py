@@ -94,12 +94,12 @@ def drop_the_gil_often(x: Any, repeats: int) -> None:
 def _gil_rows() -> Iterator[tuple[str, ...]]:
     rows = list(np.ones((WIDTH, 2048)))
     for name, task in (("holds the GIL", hold_the_gil), ("drops it often", drop_the_gil_often)):
-        each = best_times({"": partial(task, rows[0], 1000)}, seconds=0.005)[""] / 1000
+        each = best_times({"": partial(task, rows[0], 1000)}, 40, 0.002)[""] / 1000
         for length in (10e-6, 30e-6, 100e-6):
-            repeats, steps = round(length / each), round(0.1 / length / WIDTH)
+            repeats, steps = round(length / each), round(0.04 / length / WIDTH)
             calls = [(row, repeats) for row in rows] * steps
             runs = {"in order": _in_order, "tensormap": _as_tasks}
-            times = best_times({key: partial(run, task, calls) for key, run in runs.items()})
+            times = best_times({key: partial(run, task, calls) for key, run in runs.items()}, 15, 0)
             ratio = times["tensormap"] / times["in order"]
             costs = (duration(seconds / len(calls)) for seconds in times.values())
             yield name, *costs, f"{ratio:.2f}x", verdict(ratio <= 1.3)

@@ -42,16 +42,6 @@ PyArrayObject* owner_of(PyObject* view) {
   return nullptr;
 }
 
-// The words: address; the type's number, or -1 - item size; axes; shape; strides.
-void append_layout(PyArrayObject* array, std::vector<int64_t>& words) {
-  const int axes = PyArray_NDIM(array), type = PyArray_TYPE(array);
-  words.push_back(reinterpret_cast<intptr_t>(PyArray_DATA(array)));
-  words.push_back(PyTypeNum_ISNUMBER(type) ? type : -PyArray_ITEMSIZE(array) - 1);
-  words.push_back(axes);
-  for (int i = 0; i < axes; ++i) words.push_back(PyArray_DIM(array, i));
-  for (int i = 0; i < axes; ++i) words.push_back(PyArray_STRIDE(array, i));
-}
-
 int64_t Allocations::number(PyObject* view) {
   PyArrayObject* array = owner_of(view);
   if (!array) return 0;
@@ -63,7 +53,8 @@ int64_t Allocations::number(PyObject* view) {
     Known& known = *(last_ = &known_[owner]);
     if (refers_to(known.weak, owner)) return known.number;
     if (!weak.is_valid()) continue;
-    append_layout(array, layouts_);
+    int64_t layout[kLongestLayout];
+    layouts_.insert(layouts_.end(), layout, write_layout(array, layout));
     known = {std::move(weak), ++count_};
     return count_;
   }

@@ -12,8 +12,22 @@ namespace tensormap::bindings {
 PyArrayObject* owner_of(PyObject* view);
 
 // An array's place and shape as words, which outlive it.
-void append_layout(PyArrayObject* array, std::vector<int64_t>& words);
+// They are its address; its type's number, or -1 - item size; its axes; its shape; its strides.
+constexpr size_t kLongestLayout = 3 + 2 * NPY_MAXDIMS;
 inline size_t layout_length(const int64_t* words) { return 3 + 2 * words[2]; }
+
+// Returns the end of what it wrote.
+inline int64_t* write_layout(PyArrayObject* array, int64_t* words) {
+  const int axes = PyArray_NDIM(array), type = PyArray_TYPE(array);
+  *words++ = reinterpret_cast<intptr_t>(PyArray_DATA(array));
+  *words++ = PyTypeNum_ISNUMBER(type) ? type : -PyArray_ITEMSIZE(array) - 1;
+  *words++ = axes;
+  for (int i = 0; i < axes; ++i) {
+    words[i] = PyArray_DIM(array, i);
+    words[axes + i] = PyArray_STRIDE(array, i);
+  }
+  return words + 2 * axes;
+}
 
 // It keeps no array alive.
 class Allocations {

@@ -78,6 +78,7 @@ void Engine::begin_record(Task& task, Lane lane) {
 
 void Engine::execute(Task& task) {
   Home::begin_task();
+  __builtin_prefetch(task.record, 1);  // the submitter's cache has it
   if (pools_version_seen != pools_version) greet_worker();
   nb::object verdict = nb::none();
   if (gated) {

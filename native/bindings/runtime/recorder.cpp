@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <span>
 
@@ -19,7 +20,11 @@ Duration thread_cpu_time() {
 
 double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
-int64_t word(const nb::object& object) { return reinterpret_cast<intptr_t>(object.ptr()); }
+uint64_t hash_of(std::span<const int64_t> words) {
+  uint64_t hash = 0;
+  for (const int64_t word : words) hash = std::rotl(hash, 7) + static_cast<uint64_t>(word);
+  return (hash ^ hash >> 29) * 0x9E3779B97F4A7C15;
+}
 
 nb::bytes as_bytes(const int64_t* layout) {
   return nb::bytes(layout, sizeof *layout * layout_length(layout));
@@ -52,56 +57,46 @@ bool Recorder::can_describe(const Call& call) {
 
 uint32_t Recorder::describe(const Task& task, nb::handle general) {
   const Call& call = task.held.call;
-  Description description{nb::borrow(general), nb::none(), call.kwnames, task.held.site, 0, 0};
-  if (general.is_none() && PyFunction_Check(call.fn.ptr())) {  // its closure may hold arrays
-    const auto* function = reinterpret_cast<PyFunctionObject*>(call.fn.ptr());
-    description.callee = nb::borrow(function->func_code);
-    description.name = nb::borrow(function->func_name);
-  } else if (general.is_none()) {
-    description.callee = call.fn;
+  nb::handle callee = general.is_none() ? call.fn.ptr() : general.ptr(), name = Py_None;
+  if (PyFunction_Check(callee.ptr())) {  // its closure may hold arrays
+    const auto* function = reinterpret_cast<PyFunctionObject*>(callee.ptr());
+    callee = function->func_code;
+    name = function->func_name;
   }
-  static thread_local std::vector<int64_t> spare;
-  std::vector<int64_t> words = std::move(spare);
-  words.assign({word(description.callee), word(description.name), word(description.kwnames),
-                word(description.site.code), description.site.instruction});
+  const CallSite& site = task.held.site;
+  int64_t words[kHeaderWords + Modes::kMost * (2 + kLongestLayout)];
+  int64_t* end = words;
+  for (const nb::handle object : {callee, name, nb::handle(call.kwnames), nb::handle(site.code)}) {
+    *end++ = reinterpret_cast<intptr_t>(object.ptr());
+  }
+  *end++ = site.instruction;
   const Py_ssize_t count = general.is_none() ? PyTuple_GET_SIZE(call.args.ptr()) : 0;
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (call.modes.mode(i) == Mode::none) continue;
     PyObject* array = PyTuple_GET_ITEM(call.args.ptr(), i);
-    words.push_back(count << 16 | i << 8 | call.modes.marked(i) << 2 |
-                    static_cast<int>(call.modes.mode(i)));
-    words.push_back(allocations_.number(array));
-    append_layout(reinterpret_cast<PyArrayObject*>(array), words);
+    *end++ = count << 16 | i << 8 | call.modes.marked(i) << 2 | static_cast<int>(call.modes.mode(i));
+    *end++ = allocations_.number(array);
+    end = write_layout(reinterpret_cast<PyArrayObject*>(array), end);
   }
-  const uint32_t index = intern(std::move(description), words);
-  spare = std::move(words);
-  return index;
+
+  const std::span<const int64_t> key(words, end);
+  std::lock_guard guard(lock_);
+  uint32_t& recent = recent_[hash_of(key) >> (64 - kRecentBits)];
+  if (!recent || !std::ranges::equal(words_of(descriptions_[recent - 1]), key)) {
+    descriptions_.push_back(
+        {nb::borrow(callee), nb::borrow(name), call.kwnames, site, words_.size(), key.size()});
+    words_.insert(words_.end(), key.begin(), key.end());
+    recent = static_cast<uint32_t>(descriptions_.size());
+  }
+  return recent - 1;
 }
 
 nb::tuple Recorder::note(nb::handle view) {
   const int64_t allocation = allocations_.number(view.ptr());
   if (!allocation || !PyArray_CheckExact(view.ptr())) return nb::make_tuple(allocation, nb::none());
-  std::vector<int64_t> layout;
-  append_layout(reinterpret_cast<PyArrayObject*>(view.ptr()), layout);
-  return nb::make_tuple(allocation, as_bytes(layout.data()));
-}
-
-uint32_t Recorder::intern(Description description, const std::vector<int64_t>& words) {
-  uint64_t hash = 0;
-  for (const int64_t value : words) hash = (hash << 7 | hash >> 57) + static_cast<uint64_t>(value);
-  std::lock_guard guard(lock_);
-  // Only a product's top bits depend on all of the hash.
-  uint32_t& recent = recent_[(hash * 0x9E3779B97F4A7C15 >> 32) * recent_.size() >> 32];
-  if (recent) {
-    const Description& old = descriptions_[recent - 1];
-    if (std::ranges::equal(std::span(&words_[old.start], old.length), words)) return recent - 1;
-  }
-  description.start = words_.size();
-  description.length = words.size();
-  words_.insert(words_.end(), words.begin(), words.end());
-  descriptions_.push_back(std::move(description));
-  recent = static_cast<uint32_t>(descriptions_.size());
-  return recent - 1;
+  int64_t layout[kLongestLayout];
+  write_layout(reinterpret_cast<PyArrayObject*>(view.ptr()), layout);
+  return nb::make_tuple(allocation, as_bytes(layout));
 }
 
 Record* Recorder::add(uint32_t call, Instant now) {

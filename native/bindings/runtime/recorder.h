@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <span>
 #include <vector>
 
 #include "bindings/runtime/allocations.h"
@@ -54,18 +55,27 @@ class Recorder {
     size_t start, length;  // in `words_`
   };
 
-  uint32_t intern(Description description, const std::vector<int64_t>& words);
+#ifdef Py_GIL_DISABLED
+  using Lock = SpinLock;
+#else
+  using Lock = nb::ft_mutex;  // does nothing: every caller holds the GIL
+#endif
+  static constexpr int kRecentBits = 14;
+
+  std::span<const int64_t> words_of(const Description& description) const {
+    return {&words_[description.start], description.length};
+  }
   static nb::object unpack(const Description& description, const int64_t* words);
 
   const size_t limit_;
   const Instant origin_ = Clock::now();
   Allocations allocations_;
   std::atomic<bool> full_{false};
-  SpinLock lock_;  // guards the rest; no Python object is made or freed under it
+  Lock lock_;  // guards the rest; no Python object is made or freed under it
   std::deque<Record> records_;
   std::deque<Description> descriptions_;
   std::vector<int64_t> words_;
-  std::vector<uint32_t> recent_ = std::vector<uint32_t>(1 << 14);  // by hash: an index plus 1
+  std::vector<uint32_t> recent_ = std::vector<uint32_t>(1 << kRecentBits);  // by hash: an index plus 1
 };
 
 void bind_recorder(nb::module_ module);
