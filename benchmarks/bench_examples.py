@@ -3,7 +3,9 @@
 import resource
 import runpy
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,38 +23,45 @@ JACOBI_STEPS = 20
 def _speedup_row(path: Path) -> tuple[str, ...]:
     example = runpy.run_path(str(path))
     inputs, run = example["make"](), example["run"]
-    arrays = [array.copy() for array in inputs]
+    arrays, twins = ([array.copy() for array in inputs] for _ in range(2))
     with tm.capture() as graph:
         run(*arrays)
-    in_order, parallel = [], []
-    for _ in range(ROUNDS):
-        for times in (in_order, parallel):
-            for array, original in zip(arrays, inputs, strict=True):
-                array[...] = original
-            start = time.perf_counter()
-            if times is parallel:
-                with tm.Runtime(WORKERS):
-                    run(*arrays)
-            else:
-                run(*arrays)
-            times.append(time.perf_counter() - start)
-    ratio = min(in_order) / min(parallel)
-    seconds = min(in_order) / len(graph), min(in_order), min(parallel)
-    return f"`{path.name}`", *map(duration, seconds), f"{ratio:.2f}x", verdict(ratio >= 1.8)
+
+    def as_tasks() -> None:
+        with tm.Runtime(WORKERS):
+            run(*arrays)
+
+    def two_copies() -> None:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(run, *twins)
+            run(*arrays)
+
+    def seconds(contender: Callable[[], None]) -> float:
+        for array, original in zip(arrays + twins, inputs * 2, strict=True):
+            array[...] = original
+        start = time.perf_counter()
+        contender()
+        return time.perf_counter() - start
+
+    contenders = partial(run, *arrays), as_tasks, two_copies
+    in_order, ours, both = np.min([list(map(seconds, contenders)) for _ in range(ROUNDS)], axis=0)
+    times = map(duration, (in_order / len(graph), in_order, ours))
+    ratio, limit = in_order / ours, 2 * in_order / both
+    return f"`{path.name}`", *times, f"{ratio:.2f}x", verdict(ratio >= 1.8), f"{limit:.2f}x"
 
 
 def speedups() -> None:
-    header = "example", "mean task", "in order", "two workers", "ratio", "1.8x"
+    """The last column is what the machine allows: two unrelated runs on two plain threads."""
+    header = "example", "mean task", "in order", "two workers", "ratio", "1.8x", "two copies"
     with threadpool_limits(1, "blas"):
         table("The examples", header, map(_speedup_row, sorted(EXAMPLES.glob("*.py"))))
 
 
-def _relax_block(src: Any) -> Any:
-    dst = src.copy()  # keeps the border
-    inner = np.add(src[:-2, 1:-1], src[2:, 1:-1], out=dst[1:-1, 1:-1])
-    inner += src[1:-1, :-2]
-    inner += src[1:-1, 2:]
-    inner *= 0.25
+def _relax_block(relax: Callable[..., None], src: Any) -> Any:
+    """The example's own kernel, into a new block with the same border."""
+    dst = np.empty_like(src)
+    dst[[0, -1]], dst[:, [0, -1]] = src[[0, -1]], src[:, [0, -1]]
+    relax(src, dst[1:-1, 1:-1])
     return dst
 
 
@@ -69,10 +78,11 @@ def _jacobi(contender: str) -> tuple[float, float, float]:
             example["run"](a, b, JACOBI_STEPS)
     else:
         del b
+        kernel = partial(_relax_block, example["relax"].__wrapped__)
         grid = da.from_array(a, chunks=(257, -1), name=False)
         start = time.perf_counter()
         for _ in range(JACOBI_STEPS):
-            grid = grid.map_overlap(_relax_block, depth={0: 1}, boundary="none", meta=a[:0])
+            grid = grid.map_overlap(kernel, depth={0: 1}, boundary="none", meta=a[:0])
         a = grid.compute(scheduler="threads", num_workers=WORKERS)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

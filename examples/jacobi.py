@@ -8,13 +8,17 @@ import numpy as np
 
 import tensormap as tm
 
+STRIP = 16  # rows that stay in the cache through all four passes
+
 
 @tm.task
 def relax(src: tm.In, dst: tm.Out):
-    np.add(src[:-2, 1:-1], src[2:, 1:-1], out=dst)
-    dst += src[1:-1, :-2]
-    dst += src[1:-1, 2:]
-    dst *= 0.25
+    for top in range(0, len(dst), STRIP):
+        old, new = src[top : top + STRIP + 2], dst[top : top + STRIP]
+        np.add(old[:-2, 1:-1], old[2:, 1:-1], out=new)
+        new += old[1:-1, :-2]
+        new += old[1:-1, 2:]
+        new *= 0.25
 
 
 def make(n=4096):
