@@ -1,5 +1,6 @@
 """Writes that go round the arguments are the task's fault, and other people's writes are not."""
 
+import ctypes
 import sys
 import threading
 from functools import partial
@@ -43,7 +44,7 @@ def test_a_write_between_the_elements_of_a_view():
 
 def test_a_write_by_address_to_an_earlier_tasks_array():
     a = np.zeros(4)
-    write = a.ctypes.data_as(np.ctypeslib.ctypes.POINTER(np.ctypeslib.ctypes.c_double)).__setitem__
+    write = a.ctypes.data_as(ctypes.POINTER(ctypes.c_double)).__setitem__
     rt = tm.Runtime(check=True)
     rt.submit(np.sum, tm.In(a))
     rt.submit(lambda: write(2, 1.0))

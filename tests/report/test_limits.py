@@ -58,7 +58,7 @@ def test_the_gil():
     if sum(task.cpu or task.end - task.start for task in g.tasks) > 0.7 * max(
         t.end for t in g.tasks
     ):
-        assert first_finding.startswith("The GIL.")
+        assert first_finding.startswith("The GIL")
 
 
 def test_a_checked_run_says_that_its_times_are_not_to_be_trusted():

@@ -54,6 +54,13 @@ def place(columns: list[int], edges: list[tuple[int, int]]) -> Placement:
     return Placement(height, y[: len(columns)], [[y[point] for point in route] for route in routes])
 
 
+def place_in_rows(columns: list[int], rows: list[int], edges: list[tuple[int, int]]) -> Placement:
+    """For nodes whose rows are given. A long edge runs along the gap above its target's row."""
+    y = [row + 0.5 for row in rows]
+    routes = [[y[a], *[rows[b]] * (columns[b] - columns[a] - 1), y[b]] for a, b in edges]
+    return Placement(max(rows) + 1, y, routes)
+
+
 def _spread(points: list[int], y: list[float], size: list[float], height: float) -> None:
     """Move a sorted column's points as little as will part them, by pooling those that collide."""
     pools: list[list[float]] = []  # the free space that each point wants above it

@@ -152,7 +152,8 @@ def _stalls(analysis: Analysis, usage: Usage) -> Iterator[Finding]:
             "More workers than cores help only tasks that wait."
         )
     elif analysis.recording.gil and usage.workers > 1 and 0.5 < cores < 1.3:
-        title = "The GIL"
+        # Some thread always holds a contended GIL, so on its own it gives close to one core.
+        title = "The GIL" if 0.85 < cores < 1.1 else "The GIL, or a busy machine"
         text = (
             f"Python tasks used {cores:.1f} cores between them, and workers waited {lost:.0%} of "
             "the time with a task to run. That is how tasks look that hold the GIL, or that share "

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.text import count, printable, shorten
-from tensormap._report.layers import place
+from tensormap._report.layers import Placement, place, place_in_rows
 from tensormap._report.palette import CRITICAL, OTHER
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def escape(text: str) -> str:
 def to_svg(overview: Overview) -> str:
     nodes, links, grouped, caption = overview
     columns = max((node.column for node in nodes), default=0) + 1
-    rows, heights, routes = place([node.column for node in nodes], [link[:2] for link in links])
+    rows, heights, routes = _place(overview)
     grid = _grid(overview, columns, rows)
     width = max(grid.x(columns - 1) + grid.width / 2 + _MARGIN, 360)
     # The critical path goes on top.
@@ -60,6 +60,15 @@ def to_svg(overview: Overview) -> str:
         + "\n".join(parts)
         + "\n</svg>"
     )
+
+
+def _place(overview: Overview) -> Placement:
+    nodes = overview.nodes
+    columns, edges = [node.column for node in nodes], [link[:2] for link in overview.links]
+    if not overview.grouped:
+        return place(columns, edges)
+    colours = list(dict.fromkeys(node.colour for node in nodes))  # a row for each name
+    return place_in_rows(columns, [colours.index(node.colour) for node in nodes], edges)
 
 
 def _grid(overview: Overview, columns: int, rows: float) -> Grid:
