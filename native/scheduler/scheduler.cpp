@@ -113,10 +113,15 @@ TaskId Scheduler::oldest_unfinished() {
   return window_.oldest();
 }
 
-std::vector<TaskId> Scheduler::conflicts(std::span<const Access> accesses) {
+std::vector<TaskId> Scheduler::users(std::span<const Access> accesses) {
   std::vector<TaskId> tasks;
   std::lock_guard guard(submit_lock_);
   map_.conflicts(accesses, tasks);
+  return tasks;
+}
+
+std::vector<TaskId> Scheduler::conflicts(std::span<const Access> accesses) {
+  std::vector<TaskId> tasks = users(accesses);
   std::erase_if(tasks, [&](TaskId task) { return finished(task); });
   return tasks;
 }

@@ -89,7 +89,9 @@ class Scheduler {
   TaskId oldest_unfinished();  // `next_id()` if there is none
   bool finished(TaskId task) const { return window_.finished(task); }
 
-  // The unfinished tasks that a job with these accesses would follow.
+  // The tasks that a job with these accesses would follow: all that are not retired, and the
+  // unfinished ones.
+  std::vector<TaskId> users(std::span<const Access> accesses);
   std::vector<TaskId> conflicts(std::span<const Access> accesses);
 
   bool wait_for(TaskId task, Duration timeout) { return window_.wait_for(task, timeout); }

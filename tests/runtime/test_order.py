@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -154,3 +155,24 @@ def test_readers_of_one_result_meet(rt):
     barrier, fresh = threading.Barrier(2, timeout=20), rt.submit(slowly(np.zeros), 3)
     futures = [rt.submit(lambda _: barrier.wait(), tm.In(fresh)) for _ in range(2)]
     assert {future.result() for future in futures} == {0, 1}
+
+
+@pytest.mark.parametrize("replay", [False, True])
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_write_that_a_later_reader_overtook_is_an_error(rt, writes, replay):
+    a, read = np.zeros(4), threading.Event()
+    scope = tm.capture() if replay else rt
+    view = scope.submit(lambda x: read.wait(20) and x[:2], tm.In(a))
+    scope.submit(np.copyto, view, int(writes))
+    scope.submit(lambda x: read.set(), tm.In(a))
+    scope.submit(np.copyto, tm.Out(a), 2)
+    with pytest.raises(RuntimeError, match="read it too soon") if writes else nullcontext():
+        scope.run(rt) if replay else rt.wait()
+    assert a.tolist() == ([1, 1, 0, 0] if writes else [2] * 4)
+
+
+def test_a_write_through_a_view_of_an_input_is_fine_if_nothing_overtook_it(rt):
+    a = np.zeros(4)
+    rt.submit(slowly(np.copyto), a, 0)
+    rt.submit(np.copyto, rt.submit(slowly(lambda x: x[:2]), tm.In(a)), 1)
+    assert rt.submit(np.sum, a).result() == 2

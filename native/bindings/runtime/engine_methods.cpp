@@ -58,10 +58,11 @@ void enqueue(Engine& engine, nb::handle task, nb::list views, const std::vector<
   engine.enqueue(Task::checked(task), accesses, after, description);
 }
 
-std::vector<TaskId> conflicts(Engine& engine, nb::list views) {
+template <std::vector<TaskId> (Scheduler::*query)(std::span<const Access>)>
+std::vector<TaskId> ask(Engine& engine, nb::list views) {
   std::vector<Access> accesses;
   read_accesses(views, accesses);
-  return engine.scheduler().conflicts(accesses);
+  return (engine.scheduler().*query)(accesses);
 }
 
 size_t count_unfinished(Engine& engine, TaskId end) {
@@ -98,7 +99,8 @@ void bind_engine(nb::module_ module) {
       .def("_require_open", &Engine::require_open)
       .def("_require_waitable", &Engine::require_waitable)
       .def("_enqueue", enqueue, "task"_a, "views"_a, "after"_a, "description"_a.none())
-      .def("_conflicts", conflicts)
+      .def("_users", ask<&Scheduler::users>)
+      .def("_conflicts", ask<&Scheduler::conflicts>)
       .def("_live_before", &Engine::live_before)
       .def("_has_finished",
            [](Engine& engine, TaskId id) { return engine.scheduler().finished(id); })

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensormap._native.runtime import TASK_ATTRIBUTE, all_unmarked, make_task
 from tensormap._runtime.containers import CONTAINERS, map_items
 from tensormap._runtime.future import Future, TaskSkipped
-from tensormap._runtime.tracking import Promised, Scanner, Tracked
+from tensormap._runtime.tracking import Promised, Scanner, Tracked, as_array
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _LAZY = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -39,7 +39,17 @@ class Call(NamedTuple):
         if not self.promised:
             return self.fn(*self.args, **self.kwargs)
         fn, args, kwargs = _with_results((self.fn, self.args, self.kwargs), {})
-        return fn(*args, **kwargs)
+        watched = [item for promised in self.promised for item in promised.overtaken]
+        contents = [as_array(item.value).tobytes() for item in watched]
+        result = fn(*args, **kwargs)
+        for item, before in zip(watched, contents, strict=True):
+            if as_array(item.value).tobytes() != before:
+                raise RuntimeError(
+                    f"{name_of(fn)} wrote to {item.name}, a view that an earlier task returned of "
+                    "an argument marked In, and a later task may have read it too soon; mark that "
+                    "argument InOut, or pass the view itself instead of the future"
+                )
+        return result
 
     def as_task(self, native: bool = True, kept: bool = False) -> Future[Any]:
         """Raises if it is a native call with wrong arguments."""

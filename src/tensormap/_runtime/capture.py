@@ -192,7 +192,7 @@ def _replay(rt: Runtime, compiled: _Compiled) -> None:
         rt._release()
         raise
     for task, call in compiled.takers:
-        rt._gate.expect(rt, task, call.promised)
+        rt._expect(task, call.promised)
     while not compiled.replay.advance(SLICE):
         pass
     rt.wait()

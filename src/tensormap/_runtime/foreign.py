@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensormap._native.runtime import ForeignFunction, inspect_view
+from tensormap._native.runtime import ForeignFunction
 from tensormap._runtime.calls import call_now
 from tensormap._runtime.scope import current
+from tensormap._runtime.tracking import as_array
 
 CType = tuple[str, int, "np.dtype[Any] | None"]  # as in foreign.cpp: kind, size, pointer's target
 _VOID: CType = ("v", 0, None)
@@ -57,7 +58,7 @@ class NativeFunction(ForeignFunction):
     def __init__(
         self, source: Any, name: str, address: int, result: CType, parameters: list[CType]
     ) -> None:
-        super().__init__(name, address, result, parameters, _as_array)
+        super().__init__(name, address, result, parameters, as_array)
         self.__name__ = name
         self._source = source  # it owns the code
 
@@ -69,16 +70,6 @@ class NativeFunction(ForeignFunction):
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.__name__} is a C function pointer, valid in this process alone")
-
-
-def _as_array(value: Any) -> Any:
-    """The NumPy array over a view's memory. Anything else comes back as it is."""
-    found = inspect_view(value)
-    if found is None or not found[1] or found[2]:
-        return value
-    if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
-    return np.asarray(memoryview(value))
 
 
 def _scalar(dtype: Any) -> CType | None:

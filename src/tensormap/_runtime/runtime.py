@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._native.runtime import MOST_WORKERS, Engine, Recorder, usable_cpus
-from tensormap._runtime import lifetime
+from tensormap._runtime import lifetime, overtaking
 from tensormap._runtime.calls import Call, bind, name_of
 from tensormap._runtime.describe import describe, new_recording, read_log
 from tensormap._runtime.future import Future, TaskSkipped
@@ -206,7 +206,7 @@ class Runtime(Engine):
         def enqueue_taker() -> Future[Any]:
             with self._taking_futures:  # so that they get their ids in the order of `expect`
                 try:
-                    self._gate.expect(self, task, unknown)
+                    self._expect(task, unknown)
                     return enqueue()
                 finally:
                     if not task._belongs_to(self):
@@ -214,6 +214,11 @@ class Runtime(Engine):
 
         submit = enqueue_taker if unknown else enqueue
         return self._checker.submit(call.tracked, submit) if self._checker else submit()
+
+    def _expect(self, taker: Future[Any], unknown: list[Promised]) -> None:
+        self._gate.expect(self, taker, unknown)
+        for promised in unknown:
+            overtaking.watch(self, taker, promised, self._gate.replayed)
 
     def _on_recording_full(self) -> None:
         message = f"tensormap records {RECORD_LIMIT:,} tasks at most; later ones run unrecorded"

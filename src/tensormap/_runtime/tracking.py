@@ -5,6 +5,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensormap._graph.recording import IDENTITY_TILE, Mode
 from tensormap._layout import Region
 from tensormap._native.runtime import In, InOut, Out, inspect_view, is_inert, warn_if_copy
@@ -47,6 +49,7 @@ class Promised:
 
     def __init__(self, future: Future[Any], mode: Mode | None, name: str) -> None:
         self.future, self.mode, self.name = future, mode, name
+        self.overtaken: list[Tracked] = []  # views in the result that must stay as they are
 
     def tracked_in_result(self) -> list[Tracked]:
         """The result is an argument like any other. The future must have succeeded."""
@@ -68,6 +71,16 @@ def track(value: Any, mode: Mode | None, name: str) -> list[Tracked]:
     scanner = Scanner(strict=False)
     scanner.scan(value, mode, name, own_mark=mode is not None)
     return scanner.tracked
+
+
+def as_array(value: Any) -> Any:
+    """The NumPy array over a view's memory. Anything else comes back as it is."""
+    found = inspect_view(value)
+    if isinstance(value, np.ndarray) or found is None or not found[1] or found[2]:
+        return value
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+    return np.asarray(memoryview(value))
 
 
 def _is_stateful(value: Any) -> bool:
