@@ -50,7 +50,12 @@ def from_threads(rng):
 
 
 def replayed(rng):
-    steps, memory, expected, futures = random_program(rng.random(), 100), new_memory(), new_memory(), []
+    steps, memory, expected, futures = (
+        random_program(rng.random(), 100),
+        new_memory(),
+        new_memory(),
+        [],
+    )
     with tm.capture() as graph:
         for step in steps:
             futures.append(submit_step(graph, step, memory, futures))
@@ -117,7 +122,9 @@ def soak(seconds, first_seed):
             raise
         if time.monotonic() - start >= seconds * (len(sizes) + 1) / 10:
             sizes.append(resident_mb())
-            print(f"{seed - first_seed + 1:,} rounds, {tasks:,} tasks, {sizes[-1]:.1f} MB", flush=True)
+            print(
+                f"{seed - first_seed + 1:,} rounds, {tasks:,} tasks, {sizes[-1]:.1f} MB", flush=True
+            )
             if len(sizes) == 10:
                 break
     signal.setitimer(signal.ITIMER_PROF, 0)

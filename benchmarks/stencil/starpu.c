@@ -16,7 +16,8 @@ static void start(void) {
   if (starpu_init(&conf)) exit(1);
   for (int row = 0; row < 2; ++row) {
     for (int i = 0; i < WIDTH + 2; ++i) {
-      starpu_variable_data_register(&handles[row][i], STARPU_MAIN_RAM, (uintptr_t)&cells[row][i], 8);
+      starpu_variable_data_register(&handles[row][i], STARPU_MAIN_RAM, (uintptr_t)&cells[row][i],
+                                    8);
     }
   }
 }

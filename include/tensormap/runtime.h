@@ -24,7 +24,8 @@ typedef struct tm_runtime_options {
 /* `options` may be NULL. */
 TM_API tm_status tm_runtime_create(const tm_runtime_options* options, tm_runtime** runtime);
 
-/* Waits for every task and frees the runtime, which no other thread may be using. NULL is allowed. */
+/* Waits for every task and frees the runtime, which no other thread may be using. NULL is allowed.
+ */
 TM_API tm_status tm_runtime_destroy(tm_runtime* runtime);
 
 /* Runs function(argument) after the earlier tasks that conflict with these accesses. A view that is

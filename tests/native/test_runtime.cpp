@@ -43,10 +43,12 @@ std::vector<Step> random_program(uint64_t* data, unsigned seed, int length) {
   const auto slice = [&] {
     const int64_t count = random() % 6, step = 1 + random() % 5;
     const int64_t start = random() % (kLength - count * step);
-    return random() % 2 ? Slice{start, count, 8 * step} : Slice{start + count * step, count, -8 * step};
+    return random() % 2 ? Slice{start, count, 8 * step}
+                        : Slice{start + count * step, count, -8 * step};
   };
   std::vector<Step> steps;
-  for (int i = 0; i < length; ++i) steps.push_back({data, slice(), slice(), random() % 400 ? 0 : 700});
+  for (int i = 0; i < length; ++i)
+    steps.push_back({data, slice(), slice(), random() % 400 ? 0 : 700});
   return steps;
 }
 
@@ -87,7 +89,8 @@ void several_threads_submit() {
   for (const uint64_t window : {2, 0}) {
     tm_runtime* runtime = create(3, window);
     std::vector<std::thread> threads;
-    for (unsigned seed = 0; seed < 4; ++seed) threads.emplace_back(check_program, runtime, seed, 1000);
+    for (unsigned seed = 0; seed < 4; ++seed)
+      threads.emplace_back(check_program, runtime, seed, 1000);
     for (std::thread& thread : threads) thread.join();
     CHECK(tm_runtime_destroy(runtime) == TM_OK);
   }
@@ -124,7 +127,8 @@ void misuse_is_refused() {
   runtime = create(1, 1);
   const auto never = [](void*) { CHECK(false); };
   const tm_view bad = tm_bytes(&runtime, -1);
-  CHECK(tm_runtime_submit(runtime, nullptr, nullptr, nullptr, 0, nullptr, 0) == TM_INVALID_ARGUMENT);
+  CHECK(tm_runtime_submit(runtime, nullptr, nullptr, nullptr, 0, nullptr, 0) ==
+        TM_INVALID_ARGUMENT);
   CHECK(tm_runtime_submit(runtime, never, nullptr, nullptr, 1, nullptr, 0) == TM_INVALID_ARGUMENT);
   CHECK(tm_runtime_submit(runtime, never, nullptr, nullptr, 0, &bad, 1) == TM_INVALID_ARGUMENT);
   const auto reenter = [](void* outer) {

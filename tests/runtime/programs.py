@@ -68,7 +68,9 @@ def random_view(rng, dense=False):
         stop = start + step * rng.choice((0, 1, 1, 2, 2, 3, 5, 9, size))
         view = view[(slice(None),) * axis + (slice(start, stop if stop >= 0 else None, step),)]
     view = view.transpose(rng.sample(range(view.ndim), view.ndim))
-    return View(rng.randrange(2), view.ctypes.data - root.ctypes.data, view.shape, view.strides, itemsize)
+    return View(
+        rng.randrange(2), view.ctypes.data - root.ctypes.data, view.shape, view.strides, itemsize
+    )
 
 
 def random_program(seed, length, faults=0.0):
@@ -78,7 +80,9 @@ def random_program(seed, length, faults=0.0):
     steps = []
     for index in range(length):
         style = rng.choice(STYLES)
-        views = [rng.choice((rng.choice(known), random_view(rng))) for _ in range(rng.randint(1, 3))]
+        views = [
+            rng.choice((rng.choice(known), random_view(rng))) for _ in range(rng.randint(1, 3))
+        ]
         modes = [rng.choice(("In", "In", "Out", "InOut")) for _ in views]
         if style == "unmarked":
             modes = [mode.replace("Out", "InOut") if mode == "Out" else mode for mode in modes]
@@ -185,7 +189,9 @@ def fate_of(future):
     if future.cancelled():
         return "cancelled"
     error = future.exception(timeout=0)
-    return {type(None): "done", Planted: "failed", tm.TaskSkipped: "skipped"}.get(type(error), error)
+    return {type(None): "done", Planted: "failed", tm.TaskSkipped: "skipped"}.get(
+        type(error), error
+    )
 
 
 def check_program(steps, rt):

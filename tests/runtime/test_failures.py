@@ -117,7 +117,9 @@ def test_a_task_that_submits_or_waits_gets_an_error(action):
     def task():
         while not later:
             time.sleep(0.001)
-        {"submit": lambda: rt.submit(int), "result": later[0].result}.get(action, getattr(rt, action, None))()
+        {"submit": lambda: rt.submit(int), "result": later[0].result}.get(
+            action, getattr(rt, action, None)
+        )()
 
     rt.submit(task)
     later.append(rt.submit(int))

@@ -55,7 +55,9 @@ def axpy(request, library):
         request.node.opened = ffi.dlopen(library)
         return tm.native(request.node.opened.axpy)
 
-    @pytest.importorskip("numba").cfunc("void(float64, CPointer(float64), CPointer(float64), int64)")
+    @pytest.importorskip("numba").cfunc(
+        "void(float64, CPointer(float64), CPointer(float64), int64)"
+    )
     def function(a, x, y, n):
         for i in range(n):
             y[i] += a * x[i]
@@ -153,7 +155,9 @@ def test_a_bad_div_grad_is_refused_at_submit(rt):
 
 
 @pytest.mark.parametrize("length", [1, 20_000])
-def test_replays_of_native_tasks_keep_their_order_when_tasks_are_tiny_and_when_they_grow(library, length):
+def test_replays_of_native_tasks_keep_their_order_when_tasks_are_tiny_and_when_they_grow(
+    library, length
+):
     """Tiny ones are run in a row by one worker, until they prove longer."""
     axpy, rng = tm.native(load(library, "axpy")), np.random.default_rng(0)
     a = rng.random((5, length))

@@ -25,7 +25,8 @@ nb::object phantom_array(const int64_t* words, nb::handle base) {
                                 is_number ? 0 : static_cast<int>(-words[1] - 1), 0, nullptr);
   if (!array) throw nb::python_error();
   nb::object phantom = nb::steal(array);
-  if (base && PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array), base.inc_ref().ptr())) {
+  if (base &&
+      PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array), base.inc_ref().ptr())) {
     throw nb::python_error();
   }
   return phantom;

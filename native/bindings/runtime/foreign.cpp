@@ -127,8 +127,8 @@ class ForeignCall final : public NativeCall {
       if (exact << unused >> unused == exact) return exact;
     }
     refuse(PyExc_OverflowError, index,
-           "is " + text_of(number) + ", which does not fit " +
-               (type.kind == 'i' ? "int" : "uint") + std::to_string(8 * type.size));
+           "is " + text_of(number) + ", which does not fit " + (type.kind == 'i' ? "int" : "uint") +
+               std::to_string(8 * type.size));
   }
 
   uint64_t pointer(const CType& type, nb::handle value, size_t index) {

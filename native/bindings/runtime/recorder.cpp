@@ -74,7 +74,8 @@ uint32_t Recorder::describe(const Task& task, nb::handle general) {
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (call.modes.mode(i) == Mode::none) continue;
     PyObject* array = PyTuple_GET_ITEM(call.args.ptr(), i);
-    *end++ = count << 16 | i << 8 | call.modes.marked(i) << 2 | static_cast<int>(call.modes.mode(i));
+    *end++ =
+        count << 16 | i << 8 | call.modes.marked(i) << 2 | static_cast<int>(call.modes.mode(i));
     *end++ = allocations_.number(array);
     end = write_layout(reinterpret_cast<PyArrayObject*>(array), end);
   }
@@ -119,9 +120,8 @@ nb::object Recorder::unpack(const Description& description, const int64_t* words
     const nb::object key = position < positional
                                ? nb::object(nb::int_(position))
                                : nb::object(description.kwnames[position - positional]);
-    arrays.append(nb::make_tuple(
-        key, name_of(static_cast<Mode>(words[at] & 3)), (words[at] & 4) != 0, words[at + 1],
-        as_bytes(words + at + 2)));
+    arrays.append(nb::make_tuple(key, name_of(static_cast<Mode>(words[at] & 3)),
+                                 (words[at] & 4) != 0, words[at + 1], as_bytes(words + at + 2)));
   }
   return nb::make_tuple(description.callee, description.name, description.site.location(),
                         is_foreign(description.callee.ptr()), arrays);

@@ -75,7 +75,8 @@ class Recorder {
   std::deque<Record> records_;
   std::deque<Description> descriptions_;
   std::vector<int64_t> words_;
-  std::vector<uint32_t> recent_ = std::vector<uint32_t>(1 << kRecentBits);  // by hash: an index plus 1
+  std::vector<uint32_t> recent_ =
+      std::vector<uint32_t>(1 << kRecentBits);  // by hash: an index plus 1
 };
 
 void bind_recorder(nb::module_ module);

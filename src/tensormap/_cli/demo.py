@@ -35,7 +35,7 @@ def main(args: argparse.Namespace) -> int:
     )
     target = make_target()
     in_order, parallel = Layer(target), Layer(target)
-    with Progress(console=Console(stderr=True), refresh_per_second=4) as progress:
+    with Progress(console=Console(), refresh_per_second=4) as progress:
         bars = [progress.add_task(name, total=STEPS) for name in ("in order", "in parallel")]
         seconds_in_order = _run_in_order(in_order, lambda: progress.advance(bars[0]))
         seconds, workers, graph = _run_in_parallel(parallel, lambda: progress.advance(bars[1]))
@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
     print(f"in parallel  {seconds:.2f} s, {seconds_in_order / seconds:.2f}x, workers: {workers}")
     print(f"same bits    {'yes' if same else 'NO'}")
     if args.report is not None:
-        graph.save_report(args.report)
+        graph.save_report(args.report, title="tensormap demo")
         print(f"report       {args.report!r}")
     return 0 if same else 1
 

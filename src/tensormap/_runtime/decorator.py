@@ -60,10 +60,14 @@ class _Marks:
     def __init__(self, fn: Callable[..., Any]) -> None:
         namespace = getattr(inspect.unwrap(fn), "__globals__", {})
         self.signature = _signature(fn)
-        marked = [(p, _mark_in(p.annotation, namespace)) for p in self.signature.parameters.values()]
+        marked = [
+            (p, _mark_in(p.annotation, namespace)) for p in self.signature.parameters.values()
+        ]
         self.positional = tuple(mark for p, mark in marked if p.kind <= p.POSITIONAL_OR_KEYWORD)
         self.keywords = {
-            p.name: mark for p, mark in marked if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+            p.name: mark
+            for p, mark in marked
+            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         }
         self.rest = next((mark for p, mark in marked if p.kind == p.VAR_POSITIONAL), None)
         self.more = next((mark for p, mark in marked if p.kind == p.VAR_KEYWORD), None)

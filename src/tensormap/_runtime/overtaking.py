@@ -40,7 +40,9 @@ def watch(
         if not written:
             return
         if replayed:
-            started = (task for task in replayed if task._id > taker._id and task._state != "pending")
+            started = (
+                task for task in replayed if task._id > taker._id and task._state != "pending"
+            )
             overtaken = any(conflict(written, tracked_of(task)) for task in started)
         else:  # finished tasks have let go of their arguments, and the map drops covered reads
             users = engine._users(accesses(written))
@@ -52,5 +54,7 @@ def watch(
 
 def _any_started(engine: Engine, after: int) -> bool:
     end = engine._next_id
-    pending = sum(task._id > after and task._state == "pending" for task in engine._live_before(end))
+    pending = sum(
+        task._id > after and task._state == "pending" for task in engine._live_before(end)
+    )
     return pending < end - after - 1
