@@ -205,10 +205,29 @@ class Job {
   size_t scratch_bytes_ = kLine, sums_offset_[2], buffer_offset_[kRoles];
 };
 
+// Planning takes longer than a small call's arithmetic, and dense arrays of one shape need none.
+bool run_as_one_row(const DivGrad& call, const TypedLoops& loops) {
+  const auto& operands = call.operands;
+  const int64_t size = operands[kDy].size();
+  const auto plain = [&](const Operand& operand) {
+    // The call is checked, so an operand as large as dy is broadcast along no axis.
+    return operand.size() == size && operand.is_dense(item_size(call.dtype));
+  };
+  if (size > kSmallestTile || !std::ranges::all_of(operands, plain)) return false;
+  const auto row = [&](int role) { return Rows{operands[role].data, 0}; };
+  const auto target = [&](int role) {
+    return Target{row(role), call.accumulate ? Write::add : Write::store, nullptr, 0, 0};
+  };
+  const DefaultFloatMode mode;
+  constexpr int kStore = static_cast<int>(Sink::store);
+  loops.block[kStore][kStore]({1, size, row(kDy), row(kX1), row(kX2), target(kDx1), target(kDx2)});
+  return true;
+}
+
 }  // namespace
 
 void run_tiles(const DivGrad& call, const TypedLoops& loops, Team& team) {
-  Job(call, loops).run(team);
+  if (!run_as_one_row(call, loops)) Job(call, loops).run(team);
 }
 
 }  // namespace tensormap::kernels

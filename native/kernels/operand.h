@@ -34,6 +34,15 @@ struct Operand {
     for (int64_t count : extents()) product *= count;
     return product;
   }
+
+  // C-contiguous, with elements of `item` bytes.
+  bool is_dense(int item) const {
+    uint64_t step = item;
+    for (int axis = ndim - 1; axis >= 0; step *= shape[axis--]) {
+      if (shape[axis] != 1 && static_cast<uint64_t>(strides[axis]) != step) return false;
+    }
+    return true;
+  }
 };
 
 // As Python prints a tuple: "(4, 3)", "(4,)" or "()".

@@ -142,7 +142,7 @@ int64_t slots_along(const Plan& plan, const Axis& axis) {
 void choose_tiles(Plan& plan, int short_axes, int64_t least_rows) {
   Axis* const axes = plan.axes;
   for (int i = 0; i < plan.ndim; ++i) axes[i].tile = 1;
-  const int64_t size = std::clamp<int64_t>(plan.elements / 16, 8192, 65536);
+  const int64_t size = std::clamp(plan.elements / 16, kSmallestTile, kLargestTile);
   grow_tile(axes[0], slots_along(plan, axes[0]) ? kSlots : size / least_rows);
   grow_tile(axes[1], least_rows);
   for (int i = 1; i <= short_axes && tile_size(plan) < size; ++i) axes[i].tile = axes[i].extent;

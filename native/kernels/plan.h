@@ -9,6 +9,8 @@
 
 namespace tensormap::kernels {
 
+inline constexpr int64_t kSmallestTile = 8192, kLargestTile = 65536;  // as aimed at, in elements
+
 struct Axis {
   int64_t extent;
   int64_t strides[kRoles];

@@ -110,7 +110,7 @@ class _Div(_SavesInputs):
         return _gradients(dy, *ctx.saved_tensors)
 
     @staticmethod
-    def jvp(ctx: Any, da: Tensor, db: Tensor) -> Tensor:
+    def jvp(ctx: Any, da: Tensor, db: Tensor) -> Any:
         a, b = ctx.saved_tensors
         return da / b + _term(db, a, b)
 
@@ -142,7 +142,8 @@ _gradients: Any = _DivGrad.apply
 
 def _term(p: Tensor, q: Tensor, x2: Tensor) -> Tensor:
     """`-p q / x2²` on the broadcast shape."""
-    product: Tensor = _gradients(*torch.broadcast_tensors(p, q, x2))[1]
+    factors = torch.broadcast_tensors(p, q, x2)  # type: ignore[no-untyped-call]
+    product: Tensor = _gradients(*factors)[1]
     return product
 
 

@@ -164,12 +164,14 @@ void Argument::allocate_like(const Argument& input) {
   const kernels::Operand& like = input.operand_;
   npy_intp shape[kernels::kMaxAxes], strides[kernels::kMaxAxes];
   std::ranges::copy(like.extents(), shape);
-  dense_strides(like, kernels::item_size(input.dtype_), strides);
-  // NumPy allocates for tensors too, because it asks for huge pages.
-  const OutputMemory memory(static_cast<size_t>(like.size()) * kernels::item_size(input.dtype_));
+  const int item = kernels::item_size(input.dtype_);
+  const bool c_order = like.is_dense(item);
+  if (!c_order) dense_strides(like, item, strides);
+  // NumPy allocates for tensors too, so that they get this memory.
+  const OutputMemory memory(static_cast<size_t>(like.size()) * item);
   auto* const descr = reinterpret_cast<PyArray_Descr*>(input.numpy_dtype_.inc_ref().ptr());
-  object_ = checked(
-      PyArray_NewFromDescr(&PyArray_Type, descr, like.ndim, shape, strides, nullptr, 0, nullptr));
+  object_ = checked(PyArray_NewFromDescr(&PyArray_Type, descr, like.ndim, shape,
+                                         c_order ? nullptr : strides, nullptr, 0, nullptr));
   view_array(as_array(object_));
   kind_ = input.kind_;
   dtype_ = input.dtype_;

@@ -132,9 +132,11 @@ std::unique_ptr<NativeCall> prepare_div_grad(nb::handle dy, nb::handle x1, nb::h
   return std::make_unique<DivGradCall>(dy, x1, x2, out, accumulate, core_mask, in_task);
 }
 
-nb::object div_grad(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out, bool accumulate,
-                    nb::handle core_mask) {
-  DivGradCall call(dy, x1, x2, out, accumulate, core_mask, false);
+nb::object div_grad(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out,
+                    nb::handle accumulate, nb::handle core_mask) {
+  const int adds = PyObject_IsTrue(accumulate.ptr());
+  if (adds < 0) throw nb::python_error();
+  DivGradCall call(dy, x1, x2, out, adds, core_mask, false);
   if (call.is_small()) {
     call.run();
   } else {

@@ -14,7 +14,7 @@ std::unique_ptr<NativeCall> prepare_div_grad(nb::handle dy, nb::handle x1, nb::h
                                              bool in_task);
 
 // Prepares and runs at once.
-nb::object div_grad(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out, bool accumulate,
-                    nb::handle core_mask);
+nb::object div_grad(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out,
+                    nb::handle accumulate, nb::handle core_mask);
 
 }  // namespace tensormap::bindings

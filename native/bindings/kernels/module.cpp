@@ -5,7 +5,7 @@
 
 void tensormap::bindings::bind_kernels(nb::module_ module) {
   module.def("div_grad", div_grad, nb::arg().none(), nb::arg().none(), nb::arg().none(),
-             nb::arg().none(), nb::arg(), nb::arg().none());
+             nb::arg().none(), nb::arg().none(), nb::arg().none());
   module.def("instruction_set", [] { return kernels::instruction_set().name; });
   module.def("instruction_sets", [] {
     nb::list names;

@@ -42,7 +42,7 @@ def div_grad(
     (array([[0.75],
            [0.75]]), array([-1.  , -0.25]))
     """
-    return _native.div_grad(dy, x1, x2, out, bool(accumulate), core_mask)
+    return _native.div_grad(dy, x1, x2, out, accumulate, core_mask)
 
 
 def instruction_set() -> str:

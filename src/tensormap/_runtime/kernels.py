@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from tensormap import _kernels
+from tensormap._native.kernels import div_grad as _run_now
 from tensormap._native.runtime import TASK_ATTRIBUTE, Engine, In, InOut, Out, set_div_grad
 from tensormap._runtime.calls import Arguments, Wrapped, bind
 from tensormap._runtime.scope import current
@@ -24,7 +25,7 @@ def div_grad(
 ) -> Any:
     scope = current.get()
     if scope is None:
-        return _kernel(dy, x1, x2, out=out, accumulate=accumulate, core_mask=core_mask)
+        return _run_now(dy, x1, x2, out, accumulate, core_mask)
     args, kwargs = _marked(dy, x1, x2, out=out, accumulate=accumulate, core_mask=core_mask)
     wait = getattr(scope, "wait", None)
     if wait is None:  # a capture
