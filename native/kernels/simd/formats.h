@@ -73,12 +73,6 @@ TM_INLINE typename F::Values broadcast(const char* element) {
   return F::decode(load<typename F::Stored>(element) - typename F::Packed{});
 }
 
-template <class F>
-TM_INLINE typename F::Values magnitude(typename F::Values v) {
-  using Mask = typename F::Mask;
-  return as<typename F::Values>(as<Mask>(v) & ~as<Mask>(-typename F::Values{}));
-}
-
 // What an output holds after `values` are added to it: the bits of `out += gradient`.
 template <class F>
 TM_INLINE typename F::Packed added(typename F::Packed out, typename F::Values values) {

@@ -116,18 +116,18 @@ int64_t run_groups(const Block& block, bool sums_dx1) {
   int64_t column = 0;
   for (; column < whole; column += F::kLanes) {
     Values repeated[n], to_store[n], to_sum[n];
-    typename F::Mask suspect{};
+    FlagsOf<F> suspect{};
     small.get(column, repeated);
 #pragma GCC unroll 4
     for (int k = 0; k < n; ++k) {
       const int64_t first = column * n + k * F::kLanes;
       const Values x = large.at(first);
       const Inputs<F> in{dy.at(first), sums_dx1 ? repeated[k] : x, sums_dx1 ? x : repeated[k]};
-      const Terms<F> terms = plain_terms<F, true>(in, suspect);
+      const Terms<F> terms = plain_terms<F, true>(in, kAllLanes<F>, suspect);
       to_store[k] = sums_dx1 ? terms.dx2 : terms.dx1;
       to_sum[k] = sums_dx1 ? terms.dx1 : terms.dx2;
     }
-    if (any(as<Ints>(suspect))) break;
+    if (any(suspect)) break;
 #pragma GCC unroll 4
     for (int k = 0; k < n; ++k) out.put(column * n + k * F::kLanes, to_store[k]);
     small.put(column, to_sum);

@@ -70,7 +70,9 @@ class RowSink<F, Sink::store> {
 
   TM_INLINE void put(int64_t column, typename F::Values terms) {
     char* const address = out_ + column * Edge<F>::kItem;
-    if (write_ == Write::store) return store(address, F::encode(terms));
+    if (write_ == Write::store) [[likely]] {
+      return store(address, F::encode(terms));
+    }
     if (write_ == Write::stream) return stream(address, F::encode(terms));
     store(address, added<F>(load<typename F::Packed>(address), terms));
   }

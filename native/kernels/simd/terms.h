@@ -26,6 +26,12 @@ struct Terms {
   typename F::Values dx1, dx2;
 };
 
+template <class F>
+using FlagsOf = Flags<typename F::Values>;
+
+template <class F>
+constexpr auto kAllLanes = static_cast<FlagsOf<F>>(~FlagsOf<F>{});
+
 // Gives one lane's wide term to a sum and returns 0 in its place, or returns it rounded.
 template <class F>
 typename F::Value deliver(const Target& target, Sink sink, int64_t row, int64_t column,
@@ -41,11 +47,11 @@ typename F::Value deliver(const Target& target, Sink sink, int64_t row, int64_t 
 }
 
 template <class F>
-[[gnu::noinline]] Terms<F> redo_wider(Inputs<F> in, Terms<F> terms, typename F::Mask lanes,
+[[gnu::noinline]] Terms<F> redo_wider(Inputs<F> in, Terms<F> terms, FlagsOf<F> lanes,
                                       const Block& block, Sink sink1, Sink sink2, int64_t row,
                                       int64_t column) {
   for (int lane = 0; lane < F::kLanes; ++lane) {
-    if (!lanes[lane]) continue;
+    if (!is_set(lanes, lane)) continue;
     const typename F::Wide dy = in.dy[lane], x1 = in.x1[lane], x2 = in.x2[lane];
     // A quotient that is stored is right already; a second rounding could only spoil it.
     if (sink1 != Sink::store) {
@@ -56,31 +62,36 @@ template <class F>
   return terms;
 }
 
-// The terms in the working type. Adds the lanes in which they cannot be trusted to `suspect`.
+// The terms in the working type. Adds the live lanes in which they cannot be trusted to `suspect`.
 template <class F, bool sums_dx1>
-TM_INLINE Terms<F> plain_terms(Inputs<F> in, typename F::Mask& suspect) {
+TM_INLINE Terms<F> plain_terms(Inputs<F> in, FlagsOf<F> live, FlagsOf<F>& suspect) {
   const auto q = in.dy / in.x2, r = in.x1 / in.x2, product = q * r;
   if constexpr (F::kCanLeaveRange) {
-    const auto size_q = magnitude<F>(q), size_r = magnitude<F>(r), size = magnitude<F>(product);
+    const typename F::Values zero{}, smallest = zero + F::kSmallest, largest = zero + F::kLargest;
     // Zeros are common in gradients, and exact, so they must not count as underflow.
-    const auto tiny_r = ((size_r < size ? size_r : size) < F::kSmallest) & (in.x1 != 0);
-    const auto underflow = ((size_q < F::kSmallest) | tiny_r) & (in.dy != 0);
-    suspect |= underflow | ~(size <= F::kLargest);
-    if constexpr (F::kCompensated && sums_dx1) suspect |= size_q > F::kLargest;
+    const auto has_q = nonzero(in.dy, live), has_product = nonzero(in.x1, has_q);
+    suspect |= below(least(least(q, r), product), smallest, has_product);
+    suspect |= above_or_nan(magnitude(product), largest, live);
+    if constexpr (sums_dx1) suspect |= below(magnitude(q), smallest, has_q);
+    if constexpr (sums_dx1 && F::kCompensated) suspect |= below(largest, magnitude(q), live);
   }
   return {q, -product};
 }
 
 template <class F, Sink sink1, Sink sink2>
-TM_INLINE Terms<F> terms_of(Inputs<F> in, typename F::Mask live, const Block& block, int64_t row,
+TM_INLINE Terms<F> terms_of(Inputs<F> in, FlagsOf<F> live, const Block& block, int64_t row,
                             int64_t column) {
-  typename F::Mask suspect{};
-  const Terms<F> terms = plain_terms<F, sink1 != Sink::store>(in, suspect);
-  suspect &= live;
-  if (F::kCanLeaveRange && any(as<Ints>(suspect))) [[unlikely]] {
-    return redo_wider<F>(in, terms, suspect, block, sink1, sink2, row, column);
+  FlagsOf<F> suspect{};
+  const Terms<F> plain = plain_terms<F, sink1 != Sink::store>(in, live, suspect);
+  // Apart, or GCC would pass the common case through the memory in which the call returns them.
+  auto dx1 = plain.dx1, dx2 = plain.dx2;
+  if (F::kCanLeaveRange && any(suspect)) [[unlikely]] {
+    const Terms<F> redone =
+        redo_wider<F>(in, {dx1, dx2}, suspect, block, sink1, sink2, row, column);
+    dx1 = redone.dx1;
+    dx2 = redone.dx2;
   }
-  return terms;
+  return {dx1, dx2};
 }
 
 // How many bytes ahead a long run of elements is prefetched.
@@ -130,13 +141,14 @@ void run_block(const Block& block) {
     RowSink<F, sink2> dx2(block.dx2, row);
     for (int64_t column = 0; column < whole; column += F::kLanes) {
       const Inputs<F> in{dy.at(column), x1.at(column), x2.at(column)};
-      const auto terms = terms_of<F, sink1, sink2>(in, ~typename F::Mask{}, block, row, column);
+      const auto terms = terms_of<F, sink1, sink2>(in, kAllLanes<F>, block, row, column);
       dx1.put(column, terms.dx1);
       dx2.put(column, terms.dx2);
     }
     if (ragged) {
       const Inputs<F> in{dy.at(edge), x1.at(edge), x2.at(edge)};
-      const auto terms = terms_of<F, sink1, sink2>(in, edge.live, block, row, edge.column);
+      const auto terms =
+          terms_of<F, sink1, sink2>(in, flags_of(edge.live), block, row, edge.column);
       dx1.put(edge, terms.dx1);
       dx2.put(edge, terms.dx2);
     }
