@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 import pytest
-
 from cluster.views import SIZE, bytes_of, bytes_of_view, offset_in, sliced, strange
+
 from tensormap.distributed import _table
 from tensormap.distributed._blocks import Block, block_of, split
 from tensormap.distributed._table import VersionTable

@@ -5,8 +5,8 @@ import random
 
 import numpy as np
 import pytest
-
 from cluster.views import SIZE, sliced, strange
+
 from tensormap.distributed._blocks import block_of, split
 from tensormap.distributed._private import Span, allocate
 

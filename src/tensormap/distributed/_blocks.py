@@ -42,6 +42,11 @@ class Block(NamedTuple):
     def nbytes(self) -> int:
         return self.run * prod(count for _, count in self.axes)
 
+    def as_stored(self) -> "Block":
+        """What a task returns if it wrote this: with the gaps, if that is cheaper than a copy."""
+        extent = self.end - self.start
+        return Block(self.start, extent) if 8 * extent <= 9 * self.nbytes else self
+
     def shifted(self, by: int) -> "Block":
         return Block(self.start + by, self.run, self.axes)
 

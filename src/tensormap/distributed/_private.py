@@ -1,7 +1,7 @@
 """A task's private memory, laid out so that its views behave as the originals do.
 
 Views whose bounds meet share one buffer, at their original distances, strides and alignment. So
-they overlap as before, and NumPy picks the same loops and summation order, which gives the same bits.
+they overlap as before, and NumPy picks the same loops and order of summation: the same bits.
 
 A few columns of a large matrix would make that buffer mostly gaps. Then the unused columns are
 squeezed out. That keeps the order of addresses, their alignment, and which axes are contiguous.
@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensormap.distributed._blocks import Block, Bytes, block_of, pack
+from tensormap.distributed._buffers import borrow
 
 _ALIGNMENT = 64
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Linux's; Python names it from 3.13
 _SLACK = 1 << 18  # gaps of this many bytes are not worth any trouble
 
 
@@ -28,6 +30,10 @@ class Span(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     itemsize: int
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape or not self.itemsize
 
     @property
     def steps(self) -> list[tuple[int, int]]:
@@ -51,7 +57,7 @@ class _Squeeze(NamedTuple):
 
 
 class Arena:
-    """One zeroed buffer that stands for the bytes of some views."""
+    """One buffer that stands for the bytes of some views. It holds anything until it is cleared."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
         blocks, exact = zip(*(block_of(*span) for span in spans), strict=True)
@@ -64,17 +70,21 @@ class Arena:
             )
         low, high = (self._squeeze(first), self._squeeze(last)) if self._squeeze else (first, last)
         size = high - low + 1 + _ALIGNMENT
-        # NumPy asks for huge pages, which would commit the gaps too.
-        self._memory: Bytes = (
-            np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
-            if size > roomy
-            else np.zeros(size, np.uint8)
-        )
+        if size > roomy:  # NumPy asks for huge pages, which would commit the gaps too
+            sparse = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
+            self._memory, self._is_zero = np.frombuffer(sparse, np.uint8), True
+        else:
+            self._memory, self._is_zero = borrow(size)
         self._shift = (low - self._memory.ctypes.data) % _ALIGNMENT - low
 
     @property
     def nbytes(self) -> int:
         return self._memory.size
+
+    def clear(self) -> None:
+        """Make it all zero. Call it before anything is written."""
+        if not self._is_zero:
+            self._memory[:], self._is_zero = 0, True
 
     def view(self, span: Span, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         strides = [

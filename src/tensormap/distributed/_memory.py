@@ -1,0 +1,165 @@
+"""Every storage that a runtime knows, and bringing their newest versions home."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensormap._layout import LogicalTensor
+from tensormap._layout.storage import HOST
+from tensormap._runtime.tracking import Tracked
+from tensormap.distributed._blocks import Block, block_of, copy_bytes
+from tensormap.distributed._cluster import Cluster
+from tensormap.distributed._fragments import Fill
+from tensormap.distributed._host import Host
+from tensormap.distributed._interrupts import uninterrupted
+from tensormap.distributed._objects import ObjectStorage, stateful_parts
+from tensormap.distributed._private import Arena
+from tensormap.distributed._state import restore
+from tensormap.distributed._transfer import URGENT, download
+from tensormap.distributed._versions import Filled, Storage
+from tensormap.distributed._views import Array, Located, StorageName, host_blocks, locate
+
+if TYPE_CHECKING:
+    from tensormap.distributed._zarr import ZarrStorage
+
+
+class Memory:
+    """One thread at a time may use it. `settling` holds the states of versions still."""
+
+    def __init__(self, cluster: Cluster, settling: threading.Condition) -> None:
+        self._cluster, self._settling = cluster, settling
+        self.host = Host(cluster)
+        self.objects: dict[int, ObjectStorage] = {}
+        self._logical: dict[StorageName, Storage] = {}
+        self._zarr: dict[str, ZarrStorage] = {}
+
+    def new_array(self, shape: Any, dtype: Any, fill: Any) -> LogicalTensor:
+        tensor = LogicalTensor(shape, dtype)
+        if tensor.dtype.hasobject:
+            raise TypeError(f"array: dtype {tensor.dtype} holds Python objects, not bytes")
+        element = np.zeros((), tensor.dtype)
+        if np.ndim(fill) and not (tensor.dtype.names and isinstance(fill, tuple)):
+            raise ValueError(f"array: fill must be one value, but has shape {np.shape(fill)}")
+        if type(fill) is not int or fill:
+            element[()] = fill
+        self._logical[tensor.storage] = Filled(tensor.nbytes, element.tobytes())
+        weakref.finalize(tensor._root, self._logical.pop, tensor.storage, None)
+        return tensor
+
+    def open_zarr(self, source: Any) -> LogicalTensor:
+        try:
+            from tensormap.distributed import _zarr
+        except ImportError as error:
+            raise ImportError(
+                f"open_zarr needs Zarr 3 ({error}); "
+                "install it with: pip install 'tensormap-runtime[dask]'"
+            ) from error
+        array = _zarr.opened(source)
+        storage = self._zarr.get(path := str(array.store_path))
+        if storage is None:
+            storage = self._zarr[path] = _zarr.ZarrStorage(self._cluster, array)
+            self._logical[storage.tensor.storage] = storage
+        elif not _zarr.alike(array, storage.array):
+            raise ValueError(f"open_zarr: {path} was opened before with another shape or encoding")
+        elif not array.read_only:
+            storage.use(array)
+        return storage.tensor
+
+    def storage_of(self, view: Any, located: Located, name: str) -> Storage:
+        if located.storage[0] == HOST and not isinstance(view, LogicalTensor):
+            return self.host
+        storage = self._logical.get(located.storage)
+        if storage is None:
+            raise ValueError(f"{name} has no memory, and is not an array of this runtime")
+        return storage
+
+    def has_changes(self) -> bool:
+        """Whether anything that tasks wrote is still to go home."""
+        with self._settling:
+            return bool(self.objects) or any(home.changes([home.whole]) for home in self._homes())
+
+    def bring_home(self, tracked: list[Tracked] | None) -> None:
+        """Store what finished tasks wrote to these views and objects, or to any."""
+        self.host.sweep()
+        if tracked is None:
+            for home in self._homes():
+                self._bring_home(home, [home.whole])
+            self._restore([*self.objects.values()])
+            return
+        blocks: dict[Storage, list[Block]] = {}
+        objects = []
+        for item in tracked:
+            if not item.is_view:
+                objects += [self.objects.get(id(part)) for part in stateful_parts(item)]
+            elif not isinstance(item.value, LogicalTensor):
+                blocks.setdefault(self.host, []).extend(host_blocks(item.value))
+            elif located := locate(item.value):
+                storage = self.storage_of(item.value, located, f"wait: {item.name}")
+                if not located.span.is_empty and not isinstance(storage, Filled):
+                    blocks.setdefault(storage, []).append(block_of(*located.span)[0])
+        for storage, wanted in blocks.items():
+            self._bring_home(storage, wanted)
+        self._restore([storage for storage in dict.fromkeys(objects) if storage])
+
+    def gather(self, tensor: LogicalTensor) -> Array:
+        located = locate(tensor)
+        if located is None:
+            raise TypeError(f"gather: dtype {tensor.dtype} holds Python objects, not bytes")
+        storage, span = self.storage_of(tensor, located, "gather: the view"), located.span
+        if span.is_empty:
+            return np.empty(span.shape, tensor.dtype)
+        with self._settling:
+            sources, blank = storage.sources(storage.settled(block_of(*span)[0]), None, URGENT)
+        arena = Arena([span])
+        arena.clear()
+        for part in blank if storage.element else ():
+            Fill(0, part, storage.element).apply(arena)
+        for part, data in download(self._cluster, sources):
+            copy_bytes(data, arena.bytes(part))
+        view = arena.view(span, tensor.dtype)
+        return view if view.flags.c_contiguous else view.copy()
+
+    def clean_up(self) -> None:
+        """Call when all is home. Then only a cluster array could make old tasks run again."""
+        if not any(isinstance(storage, Filled) for storage in [*self._logical.values()]):
+            for storage in self._zarr.values():
+                storage.clean_up()
+
+    def clear(self) -> None:
+        self.host.forget(self.host.whole)
+        self.objects.clear()
+        self._logical.clear()
+        try:
+            self.clean_up()
+        finally:
+            self._zarr.clear()
+
+    def _homes(self) -> list[Host | ZarrStorage]:
+        return [self.host, *self._zarr.values()]
+
+    def _bring_home(self, home: Any, blocks: list[Block]) -> None:
+        with self._settling:
+            changes = home.changes(blocks)
+            # Another thread may have submitted tasks since the wait.
+            done = [block for block in blocks if home.is_settled(block)]
+        if changes:
+            home.receive(changes)
+        with uninterrupted():
+            for block in done:
+                home.forget(block)
+
+    def _restore(self, storages: list[ObjectStorage]) -> None:
+        with self._settling:
+            keys = {storage: key for storage in storages if (key := storage.newest_settled())}
+            done = [storage for storage in storages if storage.is_settled(storage.whole)]
+        states = self._cluster.fetch([*keys.values()]) if keys else []
+        with uninterrupted():
+            pairs = sorted(zip(keys, states, strict=True), key=lambda pair: pair[0].order)
+            for storage, state in pairs:
+                restore(storage.value, storage.members, state.items[0])
+            for storage in done:
+                del self.objects[id(storage.value)]
