@@ -269,7 +269,7 @@ def test_type_checkers_accept_marks(tmp_path):
         "import numpy as np, tensormap as tm\n"
         "@tm.task\n"
         "def f(x: tm.In[np.ndarray], y: tm.Out, z: 'tm.InOut[np.ndarray]') -> None:\n"
-        "    y[...] = 2 * x[1:] + z.sum()\n"
+        "    y[...] = (2.0 * x).sum(); z -= 0.5 * x[1:]\n"
         "a = np.zeros(3)\n"
         "with tm.Runtime() as rt:\n"
         "    f(a, a[1:], a)\n"

@@ -14,7 +14,9 @@ SOURCE = """
 #include <stdint.h>
 void axpy(double a, const double* x, double* y, int64_t n) { while (n--) y[n] += a * x[n]; }
 float blend(int8_t a, float b, int64_t c, double d, int64_t e, int64_t f, int64_t g, int64_t h,
-            int8_t i, int64_t j) { return a + 2*b + 3*c + 4*d + 5*e + 6*f + 7*g + 8*h + 9*i + 10*j; }
+            int8_t i, int64_t j) {
+  return a + 2*b + 3*c + 4*d + 5*e + 6*f + 7*g + 8*h + 9*i + 10*j;
+}
 int8_t negate(int8_t x) { return -x; }
 void set(volatile int8_t* flag) { *flag = 1; }
 int8_t await(volatile int8_t* flag) {

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from runtime.programs import check_program, new_memory, random_program, run_in_order, submit_step
 
 import tensormap as tm
-from runtime.programs import check_program, new_memory, random_program, run_in_order, submit_step
 
 settings = pytest.mark.parametrize(
     ("workers", "window"), [(workers, window) for workers in (1, 2, 8) for window in (1, 7, 16384)]

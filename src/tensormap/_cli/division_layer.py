@@ -36,7 +36,8 @@ def make_target() -> np.ndarray:
     """A noisy quotient of a column by a row."""
     rng = np.random.default_rng(0)
     column, row = 1 + rng.random((SIZE, 1), np.float32), 1 + rng.random(SIZE, np.float32)
-    return column / row + (rng.random((SIZE, SIZE), np.float32) - 0.5) / 50
+    noise = (rng.random((SIZE, SIZE), np.float32) - 0.5) / 50
+    return np.asarray(column / row + noise)
 
 
 class Layer:

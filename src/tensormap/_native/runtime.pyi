@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, Generic, final
+from typing import Any, Generic
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -14,24 +14,23 @@ MOST_WORKERS: int
 TASK_ATTRIBUTE: str
 current_scope: ContextVar[Any]
 
-# A mark derives from Any: as an annotation it stands for the value, which is what a task gets.
-@final
-class In(Any, Generic[_V]):  # type: ignore[misc]
-    def __init__(self, value: _V, /) -> None: ...
-    @property
-    def value(self) -> _V: ...
+# As an annotation, a mark stands for the value, which is what the task gets. Mypy allows that of a
+# variable of type Any, but would take `2.0 * x` for a float if x's class derived from Any. Other
+# checkers need the class.
+MYPY = False
+if MYPY:
+    In: Any
+    Out: Any
+    InOut: Any
+else:
+    class _Mark(Any, Generic[_V]):
+        def __init__(self, value: _V, /) -> None: ...
+        @property
+        def value(self) -> _V: ...
 
-@final
-class Out(Any, Generic[_V]):  # type: ignore[misc]
-    def __init__(self, value: _V, /) -> None: ...
-    @property
-    def value(self) -> _V: ...
-
-@final
-class InOut(Any, Generic[_V]):  # type: ignore[misc]
-    def __init__(self, value: _V, /) -> None: ...
-    @property
-    def value(self) -> _V: ...
+    class In(_Mark[_V]): ...
+    class Out(_Mark[_V]): ...
+    class InOut(_Mark[_V]): ...
 
 def mark_positional(
     marks: tuple[type | None, ...], rest: type | None, args: tuple[Any, ...]
@@ -51,7 +50,7 @@ def in_task() -> bool: ...
 def set_future_type(subclass: type[Task], /) -> None: ...
 def set_div_grad(fn: Callable[..., Any], /) -> None: ...
 def make_task(
-    fn: Callable[..., Any],
+    fn: object,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     tracked: list[Any],

@@ -66,7 +66,7 @@ class Capture(Graph):
         self._compiled: _Compiled | None = None
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """Record a call, as `Runtime.submit` would run it. The future has the latest run's result."""
+        """Record a call, as `Runtime.submit` would run it. Its future follows the latest run."""
         call = bind(fn, args, kwargs)
         futures = (promised.future for promised in call.promised)
         sources = [self._indices[future] for future in futures if future in self._indices]

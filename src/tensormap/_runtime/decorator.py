@@ -14,7 +14,7 @@ from tensormap._runtime.calls import Arguments, Wrapped, call_now, require_eager
 from tensormap._runtime.scope import current
 from tensormap._runtime.tracking import MODES
 
-_MARKS_BY_NAME = {name: mark for mark, name in MODES.items()}
+_MARKS_BY_NAME: dict[str, type] = {name: mark for mark, name in MODES.items()}
 _LEADING_MARK = re.compile(r"""['"]?(?:\w+\.)*(InOut|In|Out)\b""")
 
 

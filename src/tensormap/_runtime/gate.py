@@ -147,7 +147,7 @@ class Gate:
             return None
         for task in earlier:
             if not engine._has_finished(task._id) and conflict(received, tracked_of(task)):
-                return task._id
+                return int(task._id)
         return None
 
 
