@@ -134,6 +134,7 @@ class Job {
     for (int g : {0, 1}) sums_[g].finish(sums[g], tile);
   }
 
+  // Wherever the loop for such blocks stops, one staged block gets it past the obstacle.
   void run_interleaved(Position at, int64_t columns, Sums* sums, char* scratch) {
     const Axis &along = plan_.axes[0], &across = plan_.axes[1];
     const bool sums_dx1 = plan_.gradients[0].sink != Sink::store;
@@ -184,8 +185,11 @@ class Job {
       return {buffer(role).data, repeats ? 0 : buffer_pitch_};
     };
     Block block = block_at(at, rows, columns, sums, rows_of);
-    if (plan_.staged[kDx1] && !call_.accumulate) block.dx1.write = Write::store;
-    if (plan_.staged[kDx2] && !call_.accumulate) block.dx2.write = Write::store;
+    const auto keep_cached = [&](int role, Target& target) {  // a buffer is read again at once
+      if (plan_.staged[role] && target.write == Write::stream) target.write = Write::store;
+    };
+    keep_cached(kDx1, block.dx1);
+    keep_cached(kDx2, block.dx2);
     const auto sink = [&](int g) { return static_cast<int>(plan_.gradients[g].sink); };
     loops_.block[sink(0)][sink(1)](block);
     for (int role : {kDx1, kDx2}) {

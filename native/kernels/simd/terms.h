@@ -11,6 +11,7 @@
 // eps Σ|terms|, so the terms' 1.5 eps and one final rounding are all that shows.
 #pragma once
 
+#include "kernels/simd/flags.h"
 #include "kernels/simd/sinks.h"
 
 namespace tensormap::kernels {

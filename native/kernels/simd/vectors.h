@@ -1,5 +1,5 @@
 // Vectors of the target's width, and the few operations that need its intrinsics. Everything that
-// depends on the instruction set is in this file.
+// depends on the instruction set is here or in flags.h.
 //
 // All of simd/ has internal linkage and calls no inline function of the standard library, so that
 // no code compiled for one target can be linked into another.
@@ -70,14 +70,12 @@ TM_INLINE void prefetch(const char* base, int64_t offset) {
 }
 
 // Each target defines:
-//   any(flags)           is a lane set?
 //   widen, narrow        Floats to and from doubles; narrow rounds to nearest
 //   extend, truncate     Halves to and from the low 16 bits of Words whose high bits are 0
 //   from_half, to_half   float16, where the CPU converts it
 #if defined(TENSORMAP_AVX512)
 
 // The masked forms, because GCC 12 warns about its own headers' unmasked ones.
-TM_INLINE bool any(__mmask16 flags) { return flags != 0; }
 TM_INLINE DoublePair widen(Floats v) {
   return {_mm512_maskz_cvtps_pd(0xff, _mm512_maskz_extractf32x8_ps(0xff, v, 0)),
           _mm512_maskz_cvtps_pd(0xff, _mm512_maskz_extractf32x8_ps(0xff, v, 1))};
@@ -95,7 +93,6 @@ TM_INLINE Halves to_half(Floats v) { return as<Halves>(_mm512_maskz_cvtps_ph(0xf
 
 #elif defined(TENSORMAP_AVX2)
 
-TM_INLINE bool any(Ints mask) { return _mm256_movemask_ps(as<__m256>(mask)) != 0; }
 TM_INLINE DoublePair widen(Floats v) {
   return {_mm256_cvtps_pd(_mm256_castps256_ps128(v)), _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1))};
 }
@@ -113,7 +110,6 @@ TM_INLINE Halves to_half(Floats v) { return as<Halves>(_mm256_cvtps_ph(v, 0)); }
 
 #elif defined(TENSORMAP_NEON)
 
-TM_INLINE bool any(Ints mask) { return vmaxvq_u32(as<uint32x4_t>(mask)) != 0; }
 TM_INLINE DoublePair widen(Floats v) {
   return {vcvt_f64_f32(vget_low_f32(v)), vcvt_high_f64_f32(v)};
 }
@@ -125,7 +121,6 @@ TM_INLINE Halves to_half(Floats v) { return as<Halves>(vcvt_f16_f32(v)); }
 
 #else
 
-TM_INLINE bool any(Ints mask) { return (as<Longs>(mask)[0] | as<Longs>(mask)[1]) != 0; }
 TM_INLINE DoublePair widen(Floats v) {
   return as<DoublePair>(__builtin_convertvector(v, Vector<double, 32>));
 }
@@ -153,75 +148,6 @@ TM_INLINE Halves to_half(Floats v) {
   const Ints finite = magnitude < as<int32_t>(0x1p-14f) ? subnormal : normal;
   const Ints bits = magnitude < as<int32_t>(0x1p16f) ? finite : special;
   return truncate(as<Words>(bits) | (as<Words>(v) >> 16 & 0x8000));
-}
-
-#endif
-
-// Comparisons give Flags, a bit or a whole lane each, on which & and | work. Each is false in the
-// lanes that are not in `among`.
-//
-//   least(a, b)   the smaller magnitude; if one is NaN, either
-#if defined(TENSORMAP_AVX512)
-
-// From operators on vectors, GCC would turn each mask register into a vector and back.
-template <class V>
-using Flags = __mmask16;
-
-template <int relation, class V>
-TM_INLINE __mmask16 compare(V a, V b, __mmask16 among) {
-  if constexpr (sizeof a[0] == 4) {
-    return _mm512_mask_cmp_ps_mask(among, a, b, relation);
-  } else {
-    return _mm512_mask_cmp_pd_mask(among, a, b, relation);
-  }
-}
-template <class V>
-TM_INLINE __mmask16 below(V a, V b, __mmask16 among) {
-  return compare<_CMP_LT_OQ>(a, b, among);
-}
-template <class V>
-TM_INLINE __mmask16 above_or_nan(V a, V b, __mmask16 among) {
-  return compare<_CMP_NLE_UQ>(a, b, among);
-}
-template <class V>
-TM_INLINE __mmask16 nonzero(V a, __mmask16 among) {
-  return compare<_CMP_NEQ_UQ>(a, V{}, among);
-}
-TM_INLINE __mmask16 flags_of(Ints mask) { return _mm512_movepi32_mask(as<__m512i>(mask)); }
-TM_INLINE __mmask16 flags_of(Longs mask) { return _mm512_movepi64_mask(as<__m512i>(mask)); }
-TM_INLINE bool is_set(__mmask16 flags, int lane) { return flags >> lane & 1; }
-TM_INLINE Floats least(Floats a, Floats b) { return _mm512_maskz_range_ps(0xffff, a, b, 0b1010); }
-TM_INLINE Doubles least(Doubles a, Doubles b) { return _mm512_maskz_range_pd(0xff, a, b, 0b1010); }
-
-#else
-
-template <class V>
-using Flags = decltype(V{} < V{});
-
-template <class V>
-TM_INLINE Flags<V> below(V a, V b, Flags<V> among) {
-  return (a < b) & among;
-}
-template <class V>
-TM_INLINE Flags<V> above_or_nan(V a, V b, Flags<V> among) {
-  return ~(a <= b) & among;
-}
-template <class V>
-TM_INLINE Flags<V> nonzero(V a, Flags<V> among) {
-  return (a != 0) & among;
-}
-template <class Mask>
-TM_INLINE Mask flags_of(Mask mask) {
-  return mask;
-}
-template <class Mask>
-TM_INLINE bool is_set(Mask flags, int lane) {
-  return flags[lane] != 0;
-}
-TM_INLINE bool any(Longs flags) { return any(as<Ints>(flags)); }
-template <class V>
-TM_INLINE V least(V a, V b) {
-  return magnitude(a) < magnitude(b) ? magnitude(a) : magnitude(b);
 }
 
 #endif
