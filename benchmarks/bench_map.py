@@ -38,19 +38,24 @@ def timer() -> Path:
     return program
 
 
-def native(
-    *arguments: object, views: Iterable[tm.LogicalTensor] = (), histories: bool = False
-) -> list[float]:
-    words = []
-    for view in views:
-        steps = view.history if histories else ()
-        words += [view.offset, view.itemsize, view.ndim, len(steps), *view.shape, *view.strides]
-        for step in steps:
-            values = step.bounds or step.shape or step.permutation
-            words += [("view", "reshape", "transpose").index(step.kind), len(values), *values]
+def native(*arguments: object, words: Iterable[int] = ()) -> list[float]:
     command = [timer(), *map(str, arguments)]
-    output = subprocess.check_output(command, input=np.array(words, np.int64).tobytes())
+    output = subprocess.check_output(command, input=np.fromiter(words, np.int64).tobytes())
     return [float(word) for word in output.split()]
+
+
+def array_words(arrays: Iterable[np.ndarray]) -> Iterator[int]:
+    for array in arrays:
+        address = array.__array_interface__["data"][0]
+        yield from (address, array.itemsize, array.ndim, 0, *array.shape, *array.strides)
+
+
+def tensor_words(tensors: Iterable[tm.LogicalTensor]) -> Iterator[int]:
+    for t in tensors:
+        yield from (t.offset, t.itemsize, t.ndim, len(t.history), *t.shape, *t.strides)
+        for step in t.history:
+            values = step.bounds or step.shape or step.permutation
+            yield from (("view", "reshape", "transpose").index(step.kind), len(values), *values)
 
 
 def each(function: Callable[..., object], *columns: Sequence[object]) -> Callable[[], object]:
@@ -84,76 +89,75 @@ def overlaps() -> None:
     table("Overlap of two NumPy arrays", header, rows())
 
 
-def blocks(whole: tm.LogicalTensor, side: int) -> Iterator[tm.LogicalTensor]:
-    cuts = [[slice(i, i + side) for i in range(0, size, side)] for size in whole.shape]
-    return (whole[key] for key in itertools.product(*cuts))
+def blocks(count: int, ndim: int, side: int, order: str = "C") -> list[np.ndarray]:
+    size = math.ceil(count ** (1 / ndim)) * side
+    whole = np.empty((size,) * ndim, np.float32, order)
+    cuts = [slice(i, i + side) for i in range(0, size, side)]
+    return [whole[key] for key in itertools.product(cuts, repeat=ndim)][:count]
 
 
-def cube_for(count: int, ndim: int, side: int) -> tm.LogicalTensor:
-    return tm.LogicalTensor((math.ceil(count ** (1 / ndim)) * side,) * ndim)
+def column_blocks(count: int) -> list[np.ndarray]:
+    matrix = np.empty((64, 8 * count), np.float32)
+    return [matrix[:, 8 * i : 8 * i + 8] for i in range(count)]
 
 
-def column_blocks(count: int) -> Iterator[tm.LogicalTensor]:
-    matrix = tm.LogicalTensor((512, 8 * count))
-    return (matrix[:, 8 * i : 8 * i + 8] for i in range(count))
+def residues(count: int) -> list[np.ndarray]:
+    line = np.empty(64 * count, np.float32)
+    return [line[i::count] for i in range(count)]
 
 
-def residues(count: int) -> Iterator[tm.LogicalTensor]:
-    line = tm.LogicalTensor(64 * count)
-    return (line[i::count] for i in range(count))
-
-
-# Each gives at least `count` disjoint views of one shape in one storage.
-PATTERNS: dict[str, Callable[[int], Iterator[tm.LogicalTensor]]] = {
-    "2-D tiles": lambda count: blocks(cube_for(count, 2, 32), 32),
+# Each gives `count` disjoint views of one shape in one array, whose memory is never touched.
+PATTERNS: dict[str, Callable[[int], list[np.ndarray]]] = {
+    "2-D tiles": lambda count: blocks(count, 2, 16),
     "column blocks": column_blocks,
     "`a[i::n]`": residues,
-    "tiles of the transpose": lambda count: blocks(cube_for(count, 2, 32).T, 32),
-    "3-D blocks": lambda count: blocks(cube_for(count, 3, 8), 8),
+    "tiles of the transpose": lambda count: blocks(count, 2, 16, "F"),
+    "3-D blocks": lambda count: blocks(count, 3, 8),
 }
-
 
 # The map knows a view that was inserted, and has to search for any other.
 QUERIES = "an inserted view", "half of one"
 
 
-def python_lookups(views: Sequence[tm.LogicalTensor]) -> list[Callable[[], object]]:
-    """For each of QUERIES, 20,000 lookups of views drawn at random."""
+def filled(views: Sequence[np.ndarray]) -> tm.TensorMap:
     deps = tm.TensorMap()
     for task, view in enumerate(views):
         deps.insert(view, task)
-    tasks = random.Random(1).choices(range(len(views)), k=20_000)
-    calls = []
-    for rows in (len(views[0]), len(views[0]) // 2):
-        # A fresh object for each query, so that reading the queries costs the same at both sizes.
-        queries = [views[task][:rows] for task in tasks]
-        assert list(map(deps.lookup_all, queries)) == [[task] for task in tasks]
-        calls.append(each(deps.lookup_all, queries))
-    return calls
+    return deps
+
+
+def lookups(
+    deps: tm.TensorMap, views: Sequence[np.ndarray], half: int, count: int
+) -> Callable[[], object]:
+    """`count` lookups of views drawn at random."""
+    tasks = random.Random(1).choices(range(len(views)), k=count)
+    # A fresh object for each query, so that reading the queries costs the same at both sizes.
+    queries = [views[task][: len(views[task]) >> half] for task in tasks]
+    assert list(map(deps.lookup_all, queries)) == [[task] for task in tasks]
+    return each(deps.lookup_all, queries)
 
 
 def scaling() -> None:
-    def cell(few: float, many: float) -> str:
-        return f"{duration(few)} → {duration(many)}, {many / few:.1f}x"
+    def cell(maps: Sequence[tuple[tm.TensorMap, list[np.ndarray]]], half: int, count: int) -> str:
+        calls = {str(len(views)): lookups(deps, views, half, count) for deps, views in maps}
+        few, many = (time / count for time in best_times(calls, seconds=0.01).values())
+        return f"{duration(few)} → {duration(many)}: {many / few:.1f}x, {verdict(many <= 3 * few)}"
 
     def rows() -> Iterator[Sequence[object]]:
         for name, pattern in PATTERNS.items():
-            sets = [list(itertools.islice(pattern(count), count)) for count in (100, 100_000)]
-            for half, (small, large) in enumerate(zip(*map(python_lookups, sets), strict=True)):
-                times = best_times({"few": small, "many": large})
-                few, many = (time / 20_000 for time in times.values())
-                in_c = [native("index", half, views=views)[0] for views in sets]
-                yield name, QUERIES[half], cell(few, many), verdict(many <= 3 * few), cell(*in_c)
+            maps = [(filled(views), views) for views in map(pattern, (100, 100_000))]
+            for half, query in enumerate(QUERIES):
+                yield name, query, cell(maps, half, 1000), cell(maps, half, 20_000)
 
-    header = "Views", "Query", "`lookup_all`", "3x at most", "From C"
-    table("Lookups in random order, among 100 → 100,000 live views", header, rows())
+    header = "Views", "Query", "1,000 random queries, repeated", "20,000 random queries, repeated"
+    table("`lookup_all` among 100 → 100,000 live views; 3x at most", header, rows())
 
 
 def chain() -> None:
     def rows() -> Iterator[Sequence[object]]:
-        tiles = list(PATTERNS["2-D tiles"](16_384))
+        words = list(array_words(PATTERNS["2-D tiles"](16_384)))
         for half, query in enumerate(QUERIES):
-            indexed, walked = (native(how, half, views=tiles)[0] for how in ("index", "chain"))
+            indexed, walked = (native(how, half, words=words)[0] for how in ("index", "chain"))
             ratio = walked / indexed
             yield query, duration(indexed), duration(walked), f"{ratio:.0f}x", verdict(ratio >= 300)
 
@@ -233,7 +237,7 @@ def methods() -> None:
             return np.ndarray(view.shape, view.dtype, memory, view.offset, view.strides)
 
         disjoint = [(a, b) for a, b in pairs if not np.shares_memory(real(a), real(b))]
-        times = native("methods", views=itertools.chain(*pairs[:2000]), histories=True)
+        times = native("methods", words=tensor_words(itertools.chain(*pairs[:2000])))
         alarms = [sum(tm.overlaps(a, b, method) for a, b in disjoint) for method in METHODS]
         cells = zip(alarms, times, strict=True)
         columns.append([f"{count / len(disjoint):.0%}, {duration(time)}" for count, time in cells])

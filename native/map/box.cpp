@@ -9,9 +9,6 @@ namespace {
 
 int bits_of(uint64_t value) { return std::bit_width(value); }
 
-// Residues up to twice the pitch fit 31 bits after this shift.
-int shift_for(uint64_t pitch) { return std::max(bits_of(pitch), 30) - 30; }
-
 // The middle of the aligned block that holds `low` and is just larger than [low, high]. Ranges of
 // like size and place get the same value, and others lie in order of place.
 uint64_t zone(uint64_t low, uint64_t high) {
@@ -21,7 +18,7 @@ uint64_t zone(uint64_t low, uint64_t high) {
 
 // The arc's zone as a fraction of the circle, in `bits` bits.
 uint64_t zone_on_circle(uint64_t pitch, Box::Arc arc, int bits) {
-  const int excess = bits_of(pitch >> shift_for(pitch)) + 1 - bits;
+  const int excess = bits_of(pitch >> Box::shift_for(pitch)) + 1 - bits;
   return zone(arc.low, arc.high) >> std::max(excess, 0) & ((uint64_t{1} << bits) - 1);
 }
 
@@ -71,7 +68,7 @@ BoxQuery::Projection BoxQuery::project(uint64_t pitch) const {
   }
   if (length + 1 >= pitch) return {pitch};  // the whole circle
   const uint64_t low = footprint_.first % pitch, high = low + length;
-  const auto shifted = [shift = shift_for(pitch)](uint64_t residue) {
+  const auto shifted = [shift = Box::shift_for(pitch)](uint64_t residue) {
     return static_cast<int32_t>(residue >> shift);
   };
   return {pitch, shifted(low), shifted(high), shifted(low + pitch),

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "layout/footprint.h"
@@ -38,13 +39,29 @@ struct Box {
   static Box of_bounds(uint64_t first, uint64_t last) { return {first, last, {}, {}}; }
   static Box of(const Footprint& footprint);
 
+  // Residues up to twice the pitch fit 31 bits after this shift.
+  static int shift_for(uint64_t pitch) { return std::max<int>(std::bit_width(pitch), 30) - 30; }
+
+  // The shorter way round that holds both. The last tiles of one band and the first of the next
+  // often share a page, and meet across the end of the row.
+  static Arc join(Arc a, Arc b, uint64_t pitch) {
+    if (b.low < a.low) std::swap(a, b);
+    const Arc plain{a.low, std::max(a.high, b.high)};
+    const int shift = shift_for(pitch);
+    const int64_t turn = pitch >> shift;
+    // The bits that were shifted out may carry one.
+    const int64_t high = std::max<int64_t>(a.high + turn + (shift > 0), b.high);
+    if (high >= 2 * turn || high - b.low >= plain.high - plain.low) return plain;
+    return {b.low, static_cast<int32_t>(high)};
+  }
+
   // Grows to hold `other`. An arc survives only if both have its pitch.
   void include(const Box& other) {
     first = std::min(first, other.first);
     last = std::max(last, other.last);
     for (size_t i = 0; i < 2; ++i) {
       if (pitch[i] != other.pitch[i]) pitch[i] = 0;
-      arc[i] = {std::min(arc[i].low, other.arc[i].low), std::max(arc[i].high, other.arc[i].high)};
+      if (pitch[i]) arc[i] = join(arc[i], other.arc[i], pitch[i]);
     }
   }
 

@@ -90,6 +90,7 @@ Id FootprintIndex::add(const Footprint& footprint, bool write) {
     wholes_[node.whole] = footprint;
   }
 
+  ++span_counts_[span_class(footprint.first, footprint.last)];
   Side& side = storages_[storage].sides[write];
   if (++side.size <= longest_chain_ && side.tree == kNoId) {
     node.older = std::exchange(side.chain, id);
@@ -107,6 +108,7 @@ void FootprintIndex::remove(Id id) noexcept {
   auto& sides = storages_[node.storage].sides;
   Side& side = sides[node.write];
   --side.size;
+  --span_counts_[span_class(node.first, node.last())];
   if (side.tree == kNoId) {
     Id* at = &side.chain;
     while (*at != id) at = &nodes_[*at].older;

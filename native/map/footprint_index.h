@@ -68,6 +68,11 @@ class FootprintIndex {
     });
   }
 
+  // False only if find() would fail. It spares a large table's cache misses.
+  bool has_span_of(const Footprint& footprint) const {
+    return span_counts_[span_class(footprint.first, footprint.last)] > 0;
+  }
+
   // Changes nothing if it throws.
   Id add(const Footprint& footprint, bool write);
   void remove(Id id) noexcept;
@@ -93,6 +98,9 @@ class FootprintIndex {
   static uint32_t hash_of(const Footprint& footprint, bool write) {
     return static_cast<uint32_t>(footprint.hash()) ^ write;
   }
+  static size_t span_class(uint64_t first, uint64_t last) {
+    return Footprint::mix(last - first) >> 58;
+  }
   bool has_axes_of(const Node& node, const Footprint& footprint) const {
     const auto axes = footprint.axes();
     if (axes.size() != node.rank) return false;
@@ -110,6 +118,7 @@ class FootprintIndex {
   HashedPool<StorageRecord> storages_;
   Pool<Footprint> wholes_;
   BoxForest forest_;
+  std::array<uint32_t, 64> span_counts_{};  // nodes, by span_class
 };
 
 }  // namespace tensormap

@@ -315,7 +315,8 @@ void TensorMap::insert(TaskId task, std::span<const Access> writes) {
 
 // Fills found_ without a search, if the footprint itself was written and has few neighbours.
 bool TensorMap::recall_producers(const Footprint& footprint) {
-  const Id id = index_.chains_only() ? kNoId : index_.find(footprint, true);
+  if (index_.chains_only() || !index_.has_span_of(footprint)) return false;
+  const Id id = index_.find(footprint, true);
   if (id == kNoId) return false;
   Node& node = index_[id];
   if (!lists_.known(node) || node.neighbours.size > kFewNodes) return false;

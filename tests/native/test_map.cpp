@@ -1,4 +1,5 @@
 // The map against a model of bytes, and its promises about memory.
+#include <cstddef>
 #include <cstdlib>
 #include <new>
 
@@ -8,15 +9,27 @@
 using namespace tensormap;
 
 namespace {
+
 size_t allocations = 0, failing_allocation = SIZE_MAX;
+
+[[gnu::noinline]] void* allocate(size_t size, size_t alignment) {
+  void* memory;
+  if (allocations++ == failing_allocation || posix_memalign(&memory, alignment, size)) {
+    throw std::bad_alloc();
+  }
+  return memory;
 }
 
-[[gnu::noinline]] void* operator new(size_t size) {
-  void* memory = allocations++ == failing_allocation ? nullptr : std::malloc(size);
-  return memory ? memory : throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void release(void* memory) { std::free(memory); }
+
+}  // namespace
+
+void* operator new(size_t size) { return allocate(size, alignof(std::max_align_t)); }
+void* operator new(size_t size, std::align_val_t to) { return allocate(size, size_t(to)); }
+void operator delete(void* memory) noexcept { release(memory); }
+void operator delete(void* memory, size_t) noexcept { release(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { release(memory); }
+void operator delete(void* memory, size_t, std::align_val_t) noexcept { release(memory); }
 
 namespace {
 
