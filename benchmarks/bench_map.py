@@ -237,7 +237,7 @@ def methods() -> None:
             return np.ndarray(view.shape, view.dtype, memory, view.offset, view.strides)
 
         disjoint = [(a, b) for a, b in pairs if not np.shares_memory(real(a), real(b))]
-        times = native("methods", words=tensor_words(itertools.chain(*pairs[:2000])))
+        times = native("methods", words=tensor_words(itertools.chain(*pairs)))
         alarms = [sum(tm.overlaps(a, b, method) for a, b in disjoint) for method in METHODS]
         cells = zip(alarms, times, strict=True)
         columns.append([f"{count / len(disjoint):.0%}, {duration(time)}" for count, time in cells])

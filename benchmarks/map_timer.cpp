@@ -159,10 +159,10 @@ void time_stencil(int64_t width, bool columns) {
 void watch_stencil(int64_t width, bool columns) {
   Stencil stencil(width, columns);
   resident_bytes();  // the first reading allocates
-  for (const uint64_t tasks : {1'000'000, 9'000'000}) {
-    stencil.run(tasks);
-    std::printf("%.0f ", resident_bytes());
-  }
+  stencil.run(1'000'000);
+  const double early = resident_bytes();
+  stencil.run(9'000'000);
+  std::printf("%.0f %.0f\n", early, resident_bytes());
 }
 
 // Resident and allocated bytes for each of a million tiles.
