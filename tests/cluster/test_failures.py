@@ -44,13 +44,15 @@ def test_a_failure_has_its_type_traceback_and_line_and_writes_nothing(rt):
     assert a.tolist() == [2] * 4
 
 
-def test_dependants_are_skipped_however_late_and_the_others_go_on(rt, gate):
+def test_dependants_are_skipped_however_late_and_the_others_go_on(rt, gate, tmp_path):
     source, target, other = np.zeros(4), np.zeros(4), np.zeros(4)
     failed = rt.submit(lambda _, view: half_then_fail(view, gate), tm.In(source), tm.Out(target))
-    overwrites_input = rt.submit(np.copyto, tm.Out(source), 5)  # Dask runs this at once
+    overwrites_input = rt.submit(lambda x: (x.fill(5), (tmp_path / "ran").touch()), tm.Out(source))
     early = [overwrites_input, rt.submit(np.sum, tm.In(target)), rt.submit(str, failed)]
     assert rt.submit(other.fill, 3).result() is None
-    assert not overwrites_input.done()
+    until((tmp_path / "ran").exists)  # Dask runs it at once, but it must not count yet
+    with pytest.raises(TimeoutError):
+        overwrites_input.result(0.3)
     gate.open()
     failed.exception()
     late = [rt.submit(np.copyto, tm.Out(target), 6), rt.submit(np.sum, tm.In(source))]
