@@ -203,7 +203,8 @@ def bandwidth():
         size = ctypes.c_size_t(out[0].nbytes)
         contenders = {name: partial(loop, *pointers, size) for name, loop in loops.items()}
         contenders["tensormap"] = partial(tm.div_grad, *arrays, out=out)
-        times = best_times(contenders, rounds=9)
+        # Long turns, because OpenMP's threads spin for milliseconds into the next contender's.
+        times = best_times(contenders, seconds=0.3)
         ours, share = times["tensormap"], speedup(times)
         rates = (f"{5 * size.value / time / 1e9:.1f} GB/s" for time in (ours, ours * share))
         return dtype, *rates, f"{share:.0%}", verdict(share >= 0.9)
