@@ -47,10 +47,30 @@ void misses_nothing(size_t peak, Random& random, MakeView&& make_view) {
   CHECK(index.size() == 0);
 }
 
+// Columns one byte wide, so that an arc that is short by the least amount loses one.
+void a_union_meets_each_of_its_members(Random& random) {
+  for (int i = 0; i < 3000; ++i) {
+    const int64_t pitch = 3 + random.below(int64_t{2} << random.below(56));
+    std::vector<Footprint> columns(2 + random.below(3));
+    for (Footprint& column : columns) {
+      column = footprint_of(View{1, random.below(3 * pitch), 1, {2}, {pitch}}.c());
+    }
+    Box all = Box::of(columns[0]);
+    for (const Footprint& column : columns) all.include(Box::of(column));
+    BoxRow row{};
+    row.set(0, all);
+    for (const Footprint& column : columns) {
+      BoxQuery query(column, column.first, column.last);
+      CHECK(row.hits(query, 1, all.pitch) == 1);
+    }
+  }
+}
+
 }  // namespace
 
 int main() {
   Random random(1);
+  a_union_meets_each_of_its_members(random);
   // Pitches past 2^30 lose their low bits in a box.
   for (const int64_t unit : {int64_t{1}, (int64_t{1} << 33) + 1}) {
     for (const size_t peak : {12, 300, 4000}) {
