@@ -120,10 +120,10 @@ class ForeignCall final : public NativeCall {
     }
     const nb::int_ number(value);
     const int unused = 64 - 8 * type.size;
-    if (int64_t exact; type.kind == 'i' && nb::try_cast(number, exact)) {
+    if (int64_t exact = 0; type.kind == 'i' && nb::try_cast(number, exact)) {
       if (exact << unused >> unused == exact) return static_cast<uint64_t>(exact);
     }
-    if (uint64_t exact; type.kind != 'i' && nb::try_cast(number, exact)) {
+    if (uint64_t exact = 0; type.kind != 'i' && nb::try_cast(number, exact)) {
       if (exact << unused >> unused == exact) return exact;
     }
     refuse(PyExc_OverflowError, index,
