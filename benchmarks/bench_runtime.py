@@ -1,6 +1,7 @@
 """What a task costs: beside other runtimes, over a long run, and when tasks fight for the GIL."""
 
 import resource
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -121,6 +122,20 @@ def gil() -> None:
     table("Short tasks that cannot gain from a second core", header, _gil_rows())
 
 
+def pure_python() -> None:
+    """Run this one on a free-threaded interpreter."""
+    rows = []
+    each = best_times({"": partial(hold_the_gil, None, 1000)}, 40, 0.002)[""] / 1000
+    for length in (100e-6, 1e-3):
+        calls = [(row, round(length / each)) for row in np.ones((WIDTH, 1))]
+        calls *= round(0.2 / length / WIDTH)
+        runs = {run.__name__: partial(run, hold_the_gil, calls) for run in (_in_order, _as_tasks)}
+        in_order, ours = (seconds / len(calls) for seconds in best_times(runs, 7, 0).values())
+        rows.append((duration(in_order), duration(ours), f"{in_order / ours:.2f}x"))
+    gil = "with" if getattr(sys, "_is_gil_enabled", lambda: True)() else "without"
+    table(f"Pure-Python tasks, {gil} the GIL", ("in order", "as a task", "speed-up"), rows)
+
+
 if __name__ == "__main__":
-    sections = python, native, recording, long_run, gil
+    sections = python, native, recording, long_run, gil, pure_python
     main({section.__name__: section for section in sections}, __doc__)

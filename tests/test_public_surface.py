@@ -32,6 +32,8 @@ def parameters(function):
         bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
         text = f"f{inspect.Signature(bare)}"
     except (TypeError, ValueError):
+        text = "f(*args, **kwargs)"
+    if text.endswith("*args, **kwargs)") and "/" not in text:
         text = (function.__init__ if inspect.isclass(function) else function).__doc__.split("\n")[0]
     arguments = ast.parse(f"def {text}: pass").body[0].args
     for node in ast.walk(arguments):
