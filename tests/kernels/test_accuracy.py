@@ -83,6 +83,7 @@ def test_terms_that_underflow_still_add_up(dtype):
     for x1, x2 in (
         (np.ones_like(dy), np.array(64, dtype)),
         (np.ones((), dtype), np.full_like(dy, 64)),
+        (np.zeros((), dtype), np.full_like(dy, 64)),
     ):
         gradients = tm.div_grad(dy, x1, x2)
         check(gradients, dy, x1, x2)

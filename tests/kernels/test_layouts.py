@@ -65,6 +65,15 @@ def test_any_strides_and_alignment(shapes, code, seed, mask):
         assert (memory == GUARD).all()
 
 
+@pytest.mark.parametrize("group", [1, 2, 3, 4, 5])
+def test_every_length_of_the_long_axis(dtype, group):
+    for n in range(1, 36):
+        for small in (n, 1), (group,):
+            arrays = inputs((n, group), small, dtype)
+            out = [np.full_like(x, np.nan) for x in arrays[1:]]
+            check(tm.div_grad(*arrays, out=out), *arrays)
+
+
 def test_accumulate_gives_the_bits_of_adding_the_gradient(dtype):
     for shapes in PATTERNS:
         arrays = inputs(*shapes, dtype)
