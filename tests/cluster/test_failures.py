@@ -94,6 +94,15 @@ def test_a_future_whose_failure_was_raised_already_fails_its_taker(rt):
     assert caught.value.__cause__ is failed.exception()
 
 
+class NoProblems(Exception):
+    def __len__(self):
+        return 0
+
+
+def raise_something_false():
+    raise NoProblems("empty")
+
+
 def raise_with_a_lock():
     raise ValueError("held", threading.Lock())
 
@@ -102,6 +111,7 @@ def raise_with_a_lock():
     ("fn", "kind", "text"),
     [
         (lambda: sys.exit(3), SystemExit, "3"),
+        (raise_something_false, NoProblems, "empty"),
         (raise_with_a_lock, RuntimeError, "ValueError.*held.*could not be pickled"),
         (lambda: threading.Lock(), TypeError, "result cannot be pickled"),
     ],

@@ -116,7 +116,7 @@ class Order:
         with self.changed:
             tasks = [*self.live.values()]
             for task in tasks:
-                task.verdict = task.verdict or error()
+                task.verdict = error() if task.verdict is None else task.verdict
             finished = self._settle(tasks[::-1])
         _call_back(finished)
 

@@ -296,7 +296,7 @@ class DaskRuntime:
                 self._memory.clean_up()
         if covered is not None:
             self._raise_failure_in(covered)
-        elif error := order.failure(end):
+        elif (error := order.failure(end)) is not None:
             try:
                 raise error
             finally:
@@ -324,7 +324,7 @@ class DaskRuntime:
             # Tasks submitted after the error must run, so none may follow a doomed one.
             with order.changed:
                 doomed = [task for task in order.live.values() if task.doomed]
-                if not doomed and (error := order.failure_in(tracked)):
+                if not doomed and (error := order.failure_in(tracked)) is not None:
                     raise error
             self._wait_for(doomed)
 
