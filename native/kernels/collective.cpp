@@ -3,7 +3,7 @@
 #include "kernels/collective.h"
 
 #include <bit>
-#include <exception>
+#include <cstdio>
 #include <stdexcept>
 
 namespace tensormap::kernels {
@@ -13,7 +13,7 @@ struct Member {
   const void* argument;
   Work work{};  // empty for a core that the job does not need
   bool dismissed = false;
-  std::exception_ptr failure{};
+  char failure[256] = "";  // a copy, so that cores share no exception object
 };
 
 class Collective final : public Team {
@@ -31,16 +31,15 @@ class Collective final : public Team {
       members_[rank] = static_cast<Member*>(launch_.mailbox(std::countr_zero(rest)));
       arguments[rank] = members_[rank]->argument;
     }
-    std::exception_ptr failure;
+    const auto members = std::span(members_).first(size_);
     try {
       body(std::span(arguments).first(size_), *this);
-    } catch (...) {
-      failure = std::current_exception();
+    } catch (const std::exception& error) {
+      for (Member* member : members) {
+        std::snprintf(member->failure, sizeof member->failure, "%s", error.what());
+      }
     }
-    for (Member* member : std::span(members_).first(size_)) {
-      member->dismissed = true;
-      member->failure = failure;
-    }
+    for (Member* member : members) member->dismissed = true;
     meet();
   }
 
@@ -81,7 +80,7 @@ void run_collectively(Launch& launch, uint32_t mask, const void* argument, const
   } else {
     collective.lead(lead);
   }
-  if (me.failure) std::rethrow_exception(me.failure);
+  if (*me.failure) throw std::runtime_error(me.failure);
 }
 
 }  // namespace tensormap::kernels

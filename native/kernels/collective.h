@@ -13,8 +13,8 @@ namespace tensormap::kernels {
 using Lead = std::function<void(std::span<const void* const> arguments, Team& team)>;
 
 // Every core of `mask` calls this, and all return together. The lowest runs its `lead`, and the
-// others do the work that it hands to the team. What `lead` throws is thrown on every core, and so
-// is std::logic_error if a core can never come.
+// others do the work that it hands to the team. If `lead` throws, every core throws its message. If
+// a core can never come, the others throw.
 void run_collectively(Launch& launch, uint32_t mask, const void* argument, const Lead& lead);
 
 }  // namespace tensormap::kernels

@@ -74,6 +74,15 @@ def test_every_length_of_the_long_axis(dtype, group):
             check(tm.div_grad(*arrays, out=out), *arrays)
 
 
+def test_short_rows_resume_after_a_term_out_of_range():
+    # The loop for short rows hands over at a zero divisor, and takes back up to 512 rows later.
+    for n in range(505, 550):
+        dy, x1, x2 = inputs((n, 3), (n, 1), np.float32)
+        x2[0] = 0
+        out = np.full_like(x1, 7), np.full_like(x2, 7)
+        check(tm.div_grad(dy, x1, x2, out=out), dy, x1, x2)
+
+
 def test_accumulate_gives_the_bits_of_adding_the_gradient(dtype):
     for shapes in PATTERNS:
         arrays = inputs(*shapes, dtype)
