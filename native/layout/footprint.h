@@ -67,7 +67,7 @@ struct Axis {
 
 class Footprint {
  public:
-  Footprint() {}  // empty; not defaulted, which would let `{}` spend time on zeroing the axes
+  Footprint() {}  // empty; if defaulted, `{}` would clear the padding too, by a slow instruction
 
   // Throws std::invalid_argument for a negative size or a byte before the storage's start, and
   // std::overflow_error for a byte past 2^63.
@@ -158,7 +158,7 @@ class Footprint {
   void set_extra_axes(std::span<const Axis> axes);
 
   uint32_t rank_ = 0;
-  std::array<Axis, kInlineAxes> inline_axes_;
+  std::array<Axis, kInlineAxes> inline_axes_{};
   std::shared_ptr<const Extra> extra_;
 };
 
