@@ -67,9 +67,13 @@ class Model:
 def routes(a):
     """Functions that write element 1 of `a`, or of TABLE, by the name that they have for it."""
     nest, view = SimpleNamespace(parts={"k": [a]}), a[1:]
+
+    def helper(default=a):
+        default.put(1, 7)
+
     return {
         "'a'": lambda: a.put(1, 7),
-        "'default'": lambda default=a: default.put(1, 7),
+        "'default'": lambda: helper(),
         "'self.weights'": Model(a).step,
         "\"nest.parts['k'][0]\"": lambda: nest.parts["k"][0].put(1, 7),
         "the array behind 'view'": partial(lambda value: view.put(0, value), 7),

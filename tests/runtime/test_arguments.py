@@ -5,6 +5,7 @@ import collections
 import random
 import subprocess
 import sys
+import time
 import warnings
 from functools import partial, wraps
 from typing import Annotated
@@ -279,3 +280,48 @@ def test_type_checkers_accept_marks(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "user.py"]
     lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert [line.split(":")[1] for line in lines.splitlines() if "error:" in line] == ["9"], lines
+
+
+class State(collections.namedtuple("State", "array")):
+    def step(self):
+        pass
+
+
+CARRIERS = {
+    "default": lambda g, x: g.submit(lambda tile=x: None),
+    "keyword-only default": lambda g, x: g.submit(lambda first, *, tile=x: None, 1),
+    "method of a container": lambda g, x: g.submit(State(x).step),
+    "flat iterator": lambda g, x: g.submit(nothing, x.flat),
+    "values": lambda g, x: g.submit(nothing, {"key": x}.values()),
+    "items": lambda g, x: g.submit(nothing, {"key": x}.items()),
+    "UserDict": lambda g, x: g.submit(nothing, collections.UserDict(key=x)),
+}
+
+
+@pytest.mark.parametrize("carrier", CARRIERS.values(), ids=CARRIERS)
+def test_less_obvious_carriers_of_an_array(carrier, rt, hold):
+    a = np.zeros(4)
+    rt.submit(hold, tm.In(a))
+    carrier(rt, read_only(a)).result(timeout=20)
+    with pytest.raises(TimeoutError):
+        carrier(rt, a).result(timeout=0.02)
+
+
+def test_a_default_that_is_overridden_is_not_tracked():
+    a = np.zeros(4)
+    assert mode_of(a, lambda g: g.submit(lambda x=a: None, 1)) is None
+    assert mode_of(a, lambda g: g.submit(lambda x=a: None, x=1)) is None
+
+
+@pytest.mark.parametrize("make", [bytearray, partial(array.array, "i")])
+def test_a_buffer_that_grows_keeps_its_order(make, rt):
+    buffer = make()
+    for i in range(3):
+        rt.submit(lambda b, i: (time.sleep(0.03 - 0.01 * i), b.append(i)), buffer, i)
+    rt.wait(buffer)
+    assert list(buffer) == [0, 1, 2]
+
+
+def test_a_changed_container_may_hold_read_only_arrays():
+    a = np.zeros(2)
+    assert mode_of(a, lambda g: g.submit(nothing, tm.InOut([read_only(a)]))) == "read"

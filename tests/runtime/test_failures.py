@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 import time
 import traceback
@@ -161,3 +162,27 @@ def test_a_closed_runtime_refuses_work():
 def test_bad_options(options, kind, message):
     with pytest.raises(kind, match=message):
         tm.Runtime(**options)
+
+
+def test_an_exception_that_takes_no_note(rt):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    a = np.zeros(2)
+    for view in (a[:1], a[1:]):
+        rt.submit(fail, view, error=Frozen())
+    assert isinstance(rt.submit(a.fill, 1).exception(), tm.TaskSkipped)
+    with pytest.raises(Frozen):
+        rt.wait()
+
+
+def test_a_failure_does_not_replace_ctrl_c(capsys):
+    def block():
+        with tm.Runtime() as rt:
+            rt.submit(fail).exception()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        block()
+    assert "planted" in capsys.readouterr().err

@@ -96,3 +96,26 @@ def test_a_long_chain_of_futures(rt):
     for _ in range(5000):
         total = rt.submit(int.__add__, total, 1)
     assert total.result() == 5000
+
+
+def test_a_task_function_in_a_workers_callback_is_refused(rt, hold, caplog):
+    a = np.zeros(1)
+    rt.submit(hold).add_done_callback(lambda _: tm.task(np.copyto)(a, 1))
+    hold.release()
+    rt.wait()
+    assert "cannot submit" in caplog.text
+    assert a[0] == 0
+
+
+def test_cancelling_a_coroutine_cancels_the_tasks_of_its_block():
+    a = np.zeros(1)
+
+    async def block():
+        with tm.Runtime() as rt:
+            futures.extend(rt.submit(lambda _: time.sleep(0.02), a) for _ in range(1000))
+            await asyncio.sleep(30)
+
+    futures = []
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(block(), 0.05))
+    assert futures[-1].cancelled()

@@ -174,3 +174,26 @@ def test_replays_of_native_tasks_keep_their_order_when_tasks_are_tiny_and_when_t
                 expected[j, :n] += 1e-3 * expected[i, :n]
             np.testing.assert_allclose(a, expected, rtol=1e-10)
             assert all(future.done() for future in futures)
+
+
+def test_div_grad_waits_for_the_users_of_a_futures_result(rt):
+    ones, zeros = np.ones(4), rt.submit(np.zeros, 4)
+    rt.submit(slowly_fill, zeros, 5)
+    assert tm.div_grad(zeros, ones, ones)[0].tolist() == [5] * 4
+
+
+def test_div_grad_takes_marks_outside_a_block_too():
+    x, dx1, dx2 = np.ones((3, 2))
+    tm.div_grad(tm.In(x), x, x, out=(tm.InOut(dx1), dx2), accumulate=True)
+    assert (dx1[0], dx2[0]) == (2, 0)
+
+
+def test_an_ndpointer_keeps_its_checks_and_a_bare_pointer_is_refused(library, rt):
+    function, a = load(library, "set"), np.zeros(4, np.int8)
+    with pytest.raises(TypeError, match="pass the array"):
+        rt.submit(tm.native(function), c_void_p(a.ctypes.data))
+    function.argtypes = [np.ctypeslib.ndpointer(flags="C_CONTIGUOUS")]
+    with pytest.raises(TypeError, match="C_CONTIGUOUS"):
+        rt.submit(tm.native(function), a[::2])
+    rt.submit(tm.native(function), a[1:]).result()
+    assert a.tolist() == [0, 1, 0, 0]

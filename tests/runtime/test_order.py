@@ -159,10 +159,13 @@ def test_readers_of_one_result_meet(rt):
 
 @pytest.mark.parametrize("replay", [False, True])
 @pytest.mark.parametrize("writes", [False, True])
-def test_a_write_that_a_later_reader_overtook_is_an_error(rt, writes, replay):
+@pytest.mark.parametrize("hops", [None, tm.In, tm.InOut])
+def test_a_write_that_a_later_reader_overtook_is_an_error(rt, writes, replay, hops):
     a, read = np.zeros(4), threading.Event()
     scope = tm.capture() if replay else rt
     view = scope.submit(lambda x: read.wait(20) and x[:2], tm.In(a))
+    if hops:
+        view = scope.submit(np.transpose, hops(view))
     scope.submit(np.copyto, view, int(writes))
     scope.submit(lambda x: read.set(), tm.In(a))
     scope.submit(np.copyto, tm.Out(a), 2)

@@ -209,3 +209,29 @@ def test_a_finalizer_that_submits_deadlocks_nothing():
         for _ in range(100):
             rt.submit(len, Noisy(1))
     assert len(outcomes) == 100
+
+
+def test_a_second_ctrl_c_in_a_replay_does_not_hang_the_close(script):
+    result = script("""
+        import signal
+        def task():
+            for _ in range(2):
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(0.4)
+        with tm.capture() as g: g.submit(task)
+        try:
+            with tm.Runtime() as rt: g.run(rt)
+        except KeyboardInterrupt:
+            print("left")
+    """)
+    assert (result.stdout, result.stderr) == ("left\n", "")
+
+
+def test_an_uncaught_ctrl_c_cancels_what_is_queued_at_exit(script):
+    result = script("""
+        rt = tm.Runtime(1)
+        for _ in range(1000): rt.submit(time.sleep, 0.02)
+        rt.submit(print, "last")
+        raise KeyboardInterrupt
+    """)
+    assert (result.stdout, result.stderr.splitlines()[-1]) == ("", "KeyboardInterrupt")

@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -47,6 +48,9 @@ def test_blas_is_limited_while_tasks_run_and_then_restored():
             inside = rt.submit(blas_threads)
             rt.wait()
             assert (inside.result(), blas_threads()) == ({1}, {3})
+        finished = rt.submit(int)
+        time.sleep(0.05)
+        assert (finished.result(), blas_threads()) == (0, {3})
         with tm.Runtime(max(2, len(CPUS))) as other:
             rt.submit(int)
             other.submit(int)

@@ -1,3 +1,4 @@
+import threading
 import time
 
 import numpy as np
@@ -62,3 +63,17 @@ def test_div_grad_on_tensors_is_a_task(rt):
     dx1, dx2 = rt.submit(tm.div_grad, torch.ones(4), torch.ones(4), x).result()
     assert torch.equal(dx1, torch.full((4,), 0.5))
     assert torch.equal(dx2, torch.full((4,), -0.25))
+
+
+def test_an_empty_output_that_torch_resizes(rt):
+    out, ones = torch.empty(0), torch.ones(4)
+    rt.submit(lambda out: (time.sleep(0.05), torch.add(ones, ones, out=out)), tm.Out(out))
+    assert rt.submit(torch.sum, tm.In(out)).result() == 8
+
+
+def test_an_overtaken_write_is_noticed_in_a_type_that_numpy_lacks(rt):
+    t, read = torch.zeros(4, dtype=torch.bfloat16), threading.Event()
+    rt.submit(torch.Tensor.fill_, rt.submit(lambda x: read.wait(20) and x[:2], tm.In(t)), 1)
+    rt.submit(lambda x: read.set(), tm.In(t))
+    with pytest.raises(RuntimeError, match="read it too soon"):
+        rt.wait()

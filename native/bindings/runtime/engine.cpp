@@ -162,11 +162,11 @@ void Engine::release(Task& task) {
   Py_DECREF(task.object());
 }
 
-nb::list Engine::live_before(TaskId end) {
+nb::list Engine::live(TaskId begin, TaskId end) {
   std::vector<nb::object> tasks;
   std::unique_lock guard(live_lock_);
-  for (Task* task = oldest_; task && task->id < end; task = task->newer) {
-    tasks.push_back(nb::borrow(task->object()));
+  for (Task* task = newest_; task && task->id >= begin; task = task->older) {
+    if (task->id < end) tasks.push_back(nb::borrow(task->object()));
   }
   guard.unlock();
   nb::list list;

@@ -34,7 +34,7 @@ class Engine {
   void enqueue(Task& task, std::span<const Access> accesses, std::span<const TaskId> after,
                nb::handle description);
   void wait_for_room();
-  nb::list live_before(TaskId end);
+  nb::list live(TaskId begin, TaskId end);  // newest first
 
   // execution.cpp
   static Job job_for(Task& task);

@@ -101,7 +101,7 @@ void bind_engine(nb::module_ module) {
       .def("_enqueue", enqueue, "task"_a, "views"_a, "after"_a, "description"_a.none())
       .def("_users", ask<&Scheduler::users>)
       .def("_conflicts", ask<&Scheduler::conflicts>)
-      .def("_live_before", &Engine::live_before)
+      .def("_live", &Engine::live)
       .def("_has_finished",
            [](Engine& engine, TaskId id) { return engine.scheduler().finished(id); })
       .def("_sweep", [](Engine& engine) { engine.janitor().sweep_all(); })

@@ -30,6 +30,7 @@ struct CType {
   char kind;
   int size;
   nb::object target;  // the dtype that a pointer points to, or None for any
+  nb::object check;   // raises for an array that a pointer does not take, or None
 };
 
 struct ForeignFunction {
@@ -144,6 +145,7 @@ class ForeignCall final : public NativeCall {
              "has dtype " + text_of(held_.back().attr("dtype")) +
                  ", but the function takes a pointer to " + text_of(type.target));
     }
+    if (!type.check.is_none()) type.check(held_.back());
     return reinterpret_cast<uintptr_t>(PyArray_DATA(array));
   }
 
@@ -154,8 +156,8 @@ class ForeignCall final : public NativeCall {
   uint64_t returned_ = 0;
 };
 
-CType read_type(nb::handle triple) {
-  return {nb::cast<std::string>(triple[0]).at(0), nb::cast<int>(triple[1]), triple[2]};
+CType read_type(nb::handle type) {
+  return {nb::cast<std::string>(type[0]).at(0), nb::cast<int>(type[1]), type[2], type[3]};
 }
 
 void construct(ForeignFunction* self, std::string name, uintptr_t address, nb::tuple result,

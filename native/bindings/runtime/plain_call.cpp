@@ -42,6 +42,14 @@ bool is_inert(PyObject* object) {
   return std::ranges::all_of(items, is_atom);
 }
 
+bool has_inert_defaults(PyObject* fn) {
+  if (!PyFunction_Check(fn)) return true;
+  const auto* function = reinterpret_cast<PyFunctionObject*>(fn);
+  if (function->func_defaults && !is_inert(function->func_defaults)) return false;
+  if (!function->func_kwdefaults) return true;
+  return is_inert(nb::borrow<nb::dict>(function->func_kwdefaults).values().ptr());
+}
+
 bool is_writable(PyObject* array) {
   return PyArray_ISWRITEABLE(reinterpret_cast<PyArrayObject*>(array));
 }
@@ -67,7 +75,7 @@ bool classify(std::span<PyObject* const> arguments, Modes& modes) {
 
 bool read_plain_call(PyObject* const* args, size_t positional, PyObject* kwnames, Call& call,
                      std::vector<Access>& accesses) {
-  if (positional == 0 || !is_plain_function(args[0])) return false;
+  if (positional == 0 || !is_plain_function(args[0]) || !has_inert_defaults(args[0])) return false;
   const std::span arguments(args + 1, positional - 1 + (kwnames ? PyTuple_GET_SIZE(kwnames) : 0));
   if (arguments.size() > Modes::kMost || !classify(arguments, call.modes)) return false;
   call.fn = nb::borrow(args[0]);

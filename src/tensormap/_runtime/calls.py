@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import CodeType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from tensormap._native.runtime import TASK_ATTRIBUTE, all_unmarked, make_task
+from tensormap._checker.memory import memories
+from tensormap._native.runtime import TASK_ATTRIBUTE, all_unmarked, is_inert, make_task
 from tensormap._runtime.containers import CONTAINERS, map_items
 from tensormap._runtime.future import Future, TaskSkipped
-from tensormap._runtime.tracking import Promised, Scanner, Tracked, as_array
+from tensormap._runtime.tracking import Promised, Scanner, Tracked
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _LAZY = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -40,10 +41,10 @@ class Call(NamedTuple):
             return self.fn(*self.args, **self.kwargs)
         fn, args, kwargs = _with_results((self.fn, self.args, self.kwargs), {})
         watched = [item for promised in self.promised for item in promised.overtaken]
-        contents = [as_array(item.value).tobytes() for item in watched]
+        contents = [_contents(item.value) for item in watched]
         result = fn(*args, **kwargs)
         for item, before in zip(watched, contents, strict=True):
-            if as_array(item.value).tobytes() != before:
+            if _contents(item.value) != before:
                 raise RuntimeError(
                     f"{name_of(fn)} wrote to {item.name}, a view that an earlier task returned of "
                     "an argument marked In, and a later task may have read it too soon; mark that "
@@ -76,6 +77,7 @@ def bind(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     scanner = Scanner()
     code = getattr(fn, "__code__", None)
     skipped = isinstance(fn, MethodType)
+    kwargs = _defaults(fn, len(args) + skipped) | kwargs
     fn = scanner.scan(fn, None, "self")
     args = tuple(
         scanner.scan(value, None, parameter_name(code, position, skipped))
@@ -127,6 +129,22 @@ def _unwrap(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any
     if fn is not wrapped.wrapper:
         return fn, args, kwargs
     return _unwrap(wrapped.fn, *wrapped.mark(args, kwargs))
+
+
+def _defaults(fn: Any, given: int) -> dict[str, Any]:
+    """The defaults that may hold an array, as in `lambda tile=tile: ...`, after `given` others."""
+    fn = fn.__func__ if isinstance(fn, MethodType) else fn
+    if not isinstance(fn, FunctionType) or not (fn.__defaults__ or fn.__kwdefaults__):
+        return {}
+    code = fn.__code__
+    names = code.co_varnames[max(given, code.co_posonlyargcount) : code.co_argcount]
+    pairs = zip(reversed(names), reversed(fn.__defaults__ or ()), strict=False)
+    defaults = dict(pairs) | (fn.__kwdefaults__ or {})
+    return {name: value for name, value in defaults.items() if not is_inert(value)}
+
+
+def _contents(view: Any) -> list[bytes]:
+    return [memory.bytes().tobytes() for memory in memories(view)]
 
 
 def _with_results(value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:

@@ -13,6 +13,7 @@ from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._map import TensorMap
 from tensormap._native.runtime import Recorder, Replay
+from tensormap._runtime import resizable
 from tensormap._runtime.calls import Call, bind
 from tensormap._runtime.describe import (
     Description,
@@ -68,6 +69,7 @@ class Capture(Graph):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Record a call, as `Runtime.submit` would run it. Its future follows the latest run."""
         call = bind(fn, args, kwargs)
+        call.tracked.extend(resizable.identities(call.tracked))
         futures = (promised.future for promised in call.promised)
         sources = [self._indices[future] for future in futures if future in self._indices]
         # A native call allocates its outputs once, but each run must return new ones.
@@ -133,7 +135,7 @@ class Capture(Graph):
         try:
             rt._block(partial(rt._wait_for_all_before, rt._next_id))
         except BaseException:
-            rt._closed = True
+            rt._closed, rt._abandoned_replay = True, compiled
             raise
         if rt._gate.replayed is compiled.tasks:
             for task, call in compiled.takers:

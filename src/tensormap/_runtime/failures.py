@@ -6,12 +6,13 @@ however late it was submitted, and never for a false edge of a cheap overlap met
 """
 
 import weakref
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
-from tensormap._layout import LogicalTensor, Region
-from tensormap._map import TensorMap
 from tensormap._native.runtime import owner_of
+from tensormap._runtime.results import Accesses
 from tensormap._runtime.tracking import Tracked
 
 
@@ -49,28 +50,32 @@ class Failures:
 
     def __init__(self) -> None:
         self.by_task: dict[int, Failure] = {}
-        self._maps = {False: TensorMap(), True: TensorMap()}  # by whether the view was written
-        self._entries: list[_Spoiled] = []  # by their ids in the maps
-        self._by_view: dict[tuple[Any, bool], _Spoiled] = {}
+        self._index = Accesses()
+        self._entries: list[_Spoiled] = []  # by their numbers in the index
+        self._by_key: dict[Hashable, _Spoiled] = {}
 
     def spoil(self, tracked: list[Tracked], causes: frozenset[Failure]) -> None:
         for item in tracked:
-            view, written = item.view, item.mode != "In"
-            key = view if isinstance(view, Region) else LogicalTensor.of(view), written
-            entry = self._by_view.get(key)
+            entry = self._by_key.get(key := item.key)
             if entry is None or not entry.exists():
-                entry = self._by_view[key] = _Spoiled(item.value)
-                self._maps[written].insert(view, len(self._entries))
+                entry = self._by_key[key] = _Spoiled(item.value)
+                self._index.add(item, len(self._entries))
                 self._entries.append(entry)
-            if entry.causes is not causes:
-                entry.causes = entry.causes | causes if entry.causes else causes
+            entry.causes = _union([causes, entry.causes])
 
-    def causes(self, tracked: list[Tracked], task: int) -> frozenset[Failure]:
-        """The failures that reach a task with this id and these arguments."""
-        found: set[Failure] = set()
-        for item in tracked:
-            for written in (True,) if item.mode == "In" else (True, False):
-                for index in self._maps[written].lookup_all(item.view):
-                    if self._entries[index].exists():
-                        found |= self._entries[index].causes
-        return frozenset(failure for failure in found if failure.affects(task))
+    def causes(
+        self, tracked: list[Tracked], task: int, more: Iterable[frozenset[Failure]] = ()
+    ) -> frozenset[Failure]:
+        """The failures that reach a task with this id and these arguments, or through `more`."""
+        entries = (self._entries[i] for found in self._index.conflicting(tracked) for i in found)
+        causes = _union([*more, *(entry.causes for entry in entries if entry.exists())])
+        if not any(map(attrgetter("reported_at"), causes)):
+            return causes
+        return frozenset(cause for cause in causes if cause.affects(task))
+
+
+def _union(sets: list[frozenset[Failure]]) -> frozenset[Failure]:
+    """One of the sets itself if it holds the others, so that a chain of tasks shares one."""
+    largest = max(sets, key=len, default=frozenset[Failure]())
+    others = [each for each in sets if each is not largest and not each <= largest]
+    return largest.union(*others) if others else largest

@@ -3,18 +3,25 @@
 import ctypes
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._native.runtime import ForeignFunction
+from tensormap._native.runtime import ForeignFunction, inspect_view
 from tensormap._runtime.calls import call_now
 from tensormap._runtime.scope import current
-from tensormap._runtime.tracking import as_array
 
-CType = tuple[str, int, "np.dtype[Any] | None"]  # as in foreign.cpp: kind, size, pointer's target
-_VOID: CType = ("v", 0, None)
-_POINTER: CType = ("p", 8, None)
+
+class CType(NamedTuple):
+    """As in foreign.cpp."""
+
+    kind: str
+    size: int
+    target: "np.dtype[Any] | None" = None
+    check: Callable[[Any], object] | None = None
+
+
+_VOID, _POINTER = CType("v", 0), CType("p", 8)
 
 
 def native(f: Any) -> Callable[..., Any]:
@@ -58,7 +65,7 @@ class NativeFunction(ForeignFunction):
     def __init__(
         self, source: Any, name: str, address: int, result: CType, parameters: list[CType]
     ) -> None:
-        super().__init__(name, address, result, parameters, as_array)
+        super().__init__(name, address, result, parameters, _as_array)
         self.__name__ = name
         self._source = source  # it owns the code
 
@@ -72,10 +79,24 @@ class NativeFunction(ForeignFunction):
         raise TypeError(f"{self.__name__} is a C function pointer, valid in this process alone")
 
 
+def _as_array(value: Any) -> Any:
+    """The NumPy array over a view's memory. Anything else comes back as it is."""
+    if isinstance(value, ctypes._Pointer | ctypes.c_void_p | ctypes.c_char_p):
+        raise TypeError(
+            "native: a pointer has no extent to track; pass the array that it points to"
+        )
+    found = inspect_view(value)
+    if found is None or not found[1] or found[2]:
+        return value
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+    return np.asarray(memoryview(value))
+
+
 def _scalar(dtype: Any) -> CType | None:
     if dtype is None or dtype.kind not in "biuf" or dtype.itemsize > 8:
         return None
-    return dtype.kind, dtype.itemsize, None
+    return CType(dtype.kind, dtype.itemsize)
 
 
 def _unsupported(what: Any) -> TypeError:
@@ -94,11 +115,13 @@ def _read_ctypes(pointer: Any, name: str) -> tuple[int | None, CType, list[CType
 
 def _from_ctypes(kind: Any) -> CType:
     code = getattr(kind, "_type_", None)
-    if code in ("P", "z"):  # void * and char *; NumPy's ndpointer may name a dtype
-        return "p", 8, getattr(kind, "_dtype_", None)
+    if hasattr(kind, "_dtype_"):  # NumPy's ndpointer, which may ask for a shape and flags too
+        return CType("p", 8, kind._dtype_, kind.from_param)
+    if code in ("P", "z"):  # void * and char *
+        return _POINTER
     if isinstance(kind, type) and issubclass(kind, ctypes._Pointer):
         target = _ctypes_dtype(code)
-        return "p", 8, target if _scalar(target) else None
+        return CType("p", 8, target if _scalar(target) else None)
     if scalar := _scalar(_ctypes_dtype(kind)):
         return scalar
     raise _unsupported(getattr(kind, "__name__", kind))
@@ -121,7 +144,7 @@ def _from_cffi(kind: Any, ffi: Any) -> CType:
     if kind.kind == "void":
         return _VOID
     if kind.kind == "pointer":
-        return _POINTER if kind.item.cname == "char" else ("p", 8, _cffi_dtype(kind.item, ffi))
+        return _POINTER if kind.item.cname == "char" else CType("p", 8, _cffi_dtype(kind.item, ffi))
     if scalar := _scalar(_cffi_dtype(kind, ffi)):
         return scalar
     raise _unsupported(kind.cname)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from tensormap._native.runtime import Task, set_future_type
+from tensormap._native.runtime import Task, in_task, set_future_type
+from tensormap._runtime.pools import pools
 
 if TYPE_CHECKING:
     from tensormap._runtime.failures import Failure
@@ -67,6 +69,8 @@ class Future(Task, Generic[T]):
         runtime = self._runtime
         if runtime is not None:
             runtime._await_future(self, timeout)
+        if not in_task():
+            pools.release_idle()
         state = self._state
         if state == "cancelled":
             raise cancelled_error()
@@ -98,9 +102,11 @@ class Future(Task, Generic[T]):
         if not callable(fn):
             raise TypeError(f"add_done_callback: expected a function, but got {type(fn).__name__}")
 
+        context = copy_context()  # so that a @tm.task call in it is never run out of turn
+
         def guarded(future: Future[T]) -> None:
             try:
-                fn(future)
+                context.run(fn, future)
             except Exception:
                 import logging
 

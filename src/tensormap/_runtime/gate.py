@@ -1,8 +1,11 @@
 """The check before each task, which is on only while there are failures or results to heed."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 from tensormap._graph.text import printable
@@ -10,7 +13,7 @@ from tensormap._native.runtime import Engine
 from tensormap._runtime.calls import Call, name_of
 from tensormap._runtime.failures import Failure, Failures
 from tensormap._runtime.future import Future, TaskSkipped, cancelled_error
-from tensormap._runtime.results import Results, conflict
+from tensormap._runtime.results import Results, Users
 from tensormap._runtime.tracking import Promised, Tracked, accesses, tracked_of
 
 
@@ -23,6 +26,7 @@ class Gate:
         self._lock = threading.RLock()  # a finalizer may come back in
         self._failures = Failures()
         self._results = Results()
+        self._users = Users()
 
     def expect(self, engine: Engine, taker: Future[Any], promises: list[Promised]) -> None:
         """Call before `taker` is submitted, for its futures whose results are not yet tracked."""
@@ -43,9 +47,9 @@ class Gate:
             self._results.resolve(future)
             self._switch(engine)
 
-    def takers_of(self, tracked: list[Tracked], before: int) -> list[int]:
+    def newest_taker(self, tracked: list[Tracked], before: int) -> int | None:
         with self._lock:
-            return list(self._results.conflicting(tracked, before))
+            return self._results.newest_conflicting(tracked, before)
 
     def tracked(self, task: Future[Any]) -> list[Tracked]:
         """A running task's arguments, with those that it got from futures."""
@@ -57,15 +61,15 @@ class Gate:
         with self._lock:
             received = self._results.of(task)
             tracked = tracked_of(task) + received
-            blocker = next(self._results.conflicting(tracked, task._id), None)
+            blocker = self._results.newest_conflicting(tracked, task._id)
             if blocker is None and received:
                 blocker = self._direct_user(engine, received, task._id)
-            if blocker is not None or not self._failures.by_task:
+            if blocker is not None or not self._failures.by_task or task._state == "cancelled":
                 return blocker
-            causes = self._failures.causes(tracked, task._id) | self._causes_of_futures(task)
+            causes = self._failures.causes(tracked, task._id, self._causes_of_futures(task))
         if not causes:
             return None
-        first = min(causes, key=lambda failure: failure.task)
+        first = min(causes, key=attrgetter("task"))
         fate = "was cancelled" if first.cancelled else "failed"
         error = TaskSkipped(
             f"{_label(task)} was skipped: it depends on {first.label}, which {fate}"
@@ -82,7 +86,7 @@ class Gate:
                 causes = self._add(Failure(task._id, _label(task), outcome))
                 file, line = task._location
                 note = f"Task {name_of(task._fn)} was submitted at {file}:{line}"
-                outcome.add_note(printable(note))
+                _add_note(outcome, note)
             elif state == "cancelled" and task._id >= self.abandoned_before:
                 causes = self._add(Failure(task._id, _label(task), cancelled_error(), True))
             if causes:
@@ -104,7 +108,7 @@ class Gate:
                 self._switch(engine)
         failed = sorted((f for f in fresh if not f.cancelled), key=lambda failure: failure.task)
         if len(failed) > 1:
-            failed[0].error.add_note(f"{len(failed) - 1} more failed, first {failed[1].label}")
+            _add_note(failed[0].error, f"{len(failed) - 1} more failed, first {failed[1].label}")
         return failed[0].error if failed else None
 
     def report_for(self, tracked: list[Tracked], end: int) -> BaseException | None:
@@ -124,31 +128,35 @@ class Gate:
     def _switch(self, engine: Engine) -> None:
         engine._gated = bool(self._failures.by_task or self._results)
 
-    def _causes_of_futures(self, task: Future[Any]) -> frozenset[Failure]:
+    def _causes_of_futures(self, task: Future[Any]) -> Iterator[frozenset[Failure]]:
         # A future whose failure was reported already makes its taker fail, so that it is not lost.
-        causes: set[Failure] = set()
         for promised in task._fn.promised if isinstance(task._fn, Call) else ():
             future = promised.future
             if future._state == "skipped":
-                causes |= future._outcome._causes
+                yield future._outcome._causes
             elif future._state != "done" and future._id in self._failures.by_task:
-                causes.add(self._failures.by_task[future._id])
-        return frozenset(failure for failure in causes if failure.affects(task._id))
+                yield frozenset([self._failures.by_task[future._id]])
 
     def _direct_user(self, engine: Engine, received: list[Tracked], before: int) -> int | None:
         """An earlier, unfinished task whose own arguments conflict with a result."""
-        earlier: Iterable[Future[Any]]
+        begin = self._users.end
+        fresh: Sequence[Future[Any]]
         if self.replayed:
-            first = self.replayed[0]._id
-            earlier = reversed(self.replayed[engine._oldest_id - first : before - first])
-        elif engine._conflicts([(view, True) for view, _ in accesses(received)]):
-            earlier = reversed(engine._live_before(before))
+            fresh = self.replayed if begin <= self.replayed[0]._id else ()
         else:
-            return None
-        for task in earlier:
-            if not engine._has_finished(task._id) and conflict(received, tracked_of(task)):
-                return int(task._id)
-        return None
+            users = [user for user in engine._conflicts(accesses(received)) if user != before]
+            if max(users, default=-1) < before:  # so no later write hides an earlier user
+                return max(users, default=None)
+            fresh = engine._live(begin, engine._next_id)[::-1]
+        self._users.add(fresh, engine._oldest_id)
+        return next(
+            filterfalse(engine._has_finished, self._users.conflicting(received, before)), None
+        )
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    with suppress(Exception):  # a frozen dataclass takes none
+        error.add_note(printable(note))
 
 
 def _label(task: Future[Any]) -> str:

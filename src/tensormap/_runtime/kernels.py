@@ -25,7 +25,14 @@ def div_grad(
 ) -> Any:
     scope = current.get()
     if scope is None:
-        return _run_now(dy, x1, x2, out, accumulate, core_mask)
+        try:
+            return _run_now(dy, x1, x2, out, accumulate, core_mask)
+        except TypeError:  # marks and futures are rare here, so they are looked for only now
+            call = bind(_kernel, (dy, x1, x2), {"out": out})
+            if not call.promised and not any(item.marked for item in call.tracked):
+                raise
+        call.kwargs.update(accumulate=accumulate, core_mask=core_mask)
+        return call()
     args, kwargs = _marked(dy, x1, x2, out=out, accumulate=accumulate, core_mask=core_mask)
     wait = getattr(scope, "wait", None)
     if wait is None:  # a capture

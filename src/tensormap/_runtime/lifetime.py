@@ -13,6 +13,7 @@ from tensormap._native.runtime import in_task
 
 class Closeable(Protocol):
     def close(self) -> None: ...
+    def _on_interrupt(self) -> None: ...
 
 
 _open: weakref.WeakSet[Closeable] = weakref.WeakSet()
@@ -35,19 +36,29 @@ def dropped(runtime: Closeable) -> None:
         threading.Thread(target=_close, args=(runtime,), name="tensormap-close").start()
 
 
-def _close(runtime: Closeable) -> None:
+def close_and_report(runtime: Closeable) -> None:
+    """Close a runtime where a task's failure cannot be raised. Ctrl-C gives up the wait."""
     try:
         runtime.close()
     except KeyboardInterrupt:
-        runtime.close()  # for the tasks that are running; the rest have been cancelled
+        raise
     except BaseException as error:
         print("tensormap: a task failed, and nobody waited for it:", file=sys.stderr)
         sys.excepthook(type(error), error, error.__traceback__)
 
 
+def _close(runtime: Closeable) -> None:
+    try:
+        close_and_report(runtime)
+    except KeyboardInterrupt:
+        close_and_report(runtime)  # for the tasks that are running; the rest have been cancelled
+
+
 @atexit.register
 def _close_all() -> None:
     for runtime in list(_open):
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            runtime._on_interrupt()  # that is why the program is ending
         _close(runtime)
 
 

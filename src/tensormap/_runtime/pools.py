@@ -3,6 +3,8 @@
 import os
 import sys
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 
@@ -14,6 +16,7 @@ class _Pools:
         self._modules = 0
         self._libraries: dict[str, Any] = {}  # threadpoolctl's controllers, by path
         self._limits: dict[int, int] = {}  # by the id of each busy runtime
+        self._resters: dict[int, weakref.WeakMethod[Callable[[], None]]] = {}
         self._originals: dict[str, int] = {}
 
     def discover(self) -> int:
@@ -27,15 +30,23 @@ class _Pools:
                     self._libraries.setdefault(library.filepath, library)
             return len(self._libraries)
 
-    def limit(self, holder: int, threads: int) -> None:
+    def limit(self, holder: int, threads: int, rest_if_idle: Callable[[], None]) -> None:
+        """`rest_if_idle` is the holder's method that calls `release` if it has no task left."""
         with self._lock:
+            self._resters[holder] = weakref.WeakMethod(rest_if_idle)
             self._limits[holder] = threads
             self._apply()
 
     def release(self, holder: int) -> None:
         with self._lock:
+            self._resters.pop(holder, None)
             if self._limits.pop(holder, None):
                 self._apply()
+
+    def release_idle(self) -> None:
+        for rester in self._resters.copy().values():
+            if rest_if_idle := rester():
+                rest_if_idle()
 
     def limit_this_thread(self, threads: int) -> None:
         # Torch sets a thread's OpenMP limit when the thread first asks, so let it go first.
@@ -47,6 +58,7 @@ class _Pools:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
         self._limits.clear()
+        self._resters.clear()
         self._apply()
 
     def _apply(self) -> None:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._native.runtime import MOST_WORKERS, Engine, Recorder, usable_cpus
-from tensormap._runtime import lifetime, overtaking
+from tensormap._runtime import lifetime, overtaking, resizable
 from tensormap._runtime.calls import Call, bind, name_of
 from tensormap._runtime.describe import describe, new_recording, read_log
 from tensormap._runtime.future import Future, TaskSkipped
@@ -26,7 +26,7 @@ from tensormap._runtime.observe import observers
 from tensormap._runtime.pools import pools
 from tensormap._runtime.progress import progress_bar
 from tensormap._runtime.scope import Scope, current
-from tensormap._runtime.tracking import Promised, accesses, track
+from tensormap._runtime.tracking import Promised, Scanner, accesses
 
 if TYPE_CHECKING:
     from tensormap._checker import Checker
@@ -57,6 +57,7 @@ class Runtime(Engine):
 
     __module__ = "tensormap"
     _stopped = True  # until __init__ has succeeded
+    _abandoned_replay: object = None  # one that a second Ctrl-C left running; it holds the window
 
     def __init__(
         self,
@@ -144,6 +145,8 @@ class Runtime(Engine):
         self._require_waitable("close")
         self._closed = True
         self._block(partial(self._wait_for_all_before, self._next_id))
+        if self._abandoned_replay is not None:
+            self._release()
         self._stop()
         self._stopped = True
         self.wait()
@@ -160,13 +163,15 @@ class Runtime(Engine):
         traceback: TracebackType | None,
     ) -> None:
         current.reset(self._tokens.pop())
-        if isinstance(error, KeyboardInterrupt):
+        cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
+        if isinstance(error, (KeyboardInterrupt, cancelled)):
             self._on_interrupt()
+            lifetime.close_and_report(self)
+            return
         try:
             self.close()
         except KeyboardInterrupt:
-            if not isinstance(error, KeyboardInterrupt):
-                self.close()  # no task may be writing once the block is left, short of a second ^C
+            lifetime.close_and_report(self)  # no task may be writing once the block is left
             raise
 
     def __del__(self) -> None:
@@ -189,6 +194,7 @@ class Runtime(Engine):
                 unknown.append(promised)
             elif not future.cancelled() and future.exception() is None:  # another runtime's waits
                 call.tracked.extend(promised.tracked_in_result())
+        call.tracked.extend(resizable.identities(call.tracked))
         return self._add(call.as_task(), call, unknown)
 
     def _add(self, task: Future[Any], call: Call, unknown: list[Promised]) -> Future[Any]:
@@ -266,17 +272,23 @@ class Runtime(Engine):
             raise TypeError("wait: expected a view; to wait for a future, call its result()")
         if isinstance(view, int | float | str):
             raise TypeError(f"wait: expected a view or a marked object, not {type(view).__name__}")
-        tracked = track(view, "InOut", "the view")
-        tasks = self._conflicts(accesses(tracked))
-        while tasks := tasks or self._gate.takers_of(tracked, end):  # each may hand it on
-            self._block(partial(self._wait_for, tasks.pop()), tick=tick)
+        scanner = Scanner(strict=False)
+        scanner.scan(view, "InOut", "the view", own_mark=True)
+        tracked = scanner.tracked
+        for promised in scanner.promised:
+            if not promised.future.cancelled() and promised.future.exception() is None:
+                tracked += promised.tracked_in_result()
+        tracked += resizable.identities(tracked)
+        for task in self._conflicts(accesses(tracked)):
+            self._block(partial(self._wait_for, task), tick=tick)
+        while (taker := self._gate.newest_taker(tracked, end)) is not None:  # each may hand it on
+            self._block(partial(self._wait_for, taker), tick=tick)
         return self._gate.report_for(tracked, end)
 
     def _await_future(self, future: Future[Any], timeout: float | None) -> None:
         if not future.done():
             self._require_waitable("result")
             self._block(lambda slice: self._wait_for(future._id, slice) or future.done(), timeout)
-            self._rest_if_idle()
         if not self._forked:
             self._sweep()
             self._gate.resolve(self, future)  # the caller may pass the result on at once
@@ -285,7 +297,7 @@ class Runtime(Engine):
         """Ctrl-C. Newest first, so that no task starts whose predecessor was cancelled."""
         if not self._forked:
             end = self._gate.abandoned_before = self._next_id
-            for task in reversed([*self._live_before(end), *self._gate.replayed]):
+            for task in [*reversed(self._gate.replayed), *self._live(0, end)]:
                 task._cancel()
 
     # Thread pools of other libraries
@@ -295,7 +307,7 @@ class Runtime(Engine):
         with self._pools_lock:
             self._pools_version = pools.discover()
             if self._workers > 1:
-                pools.limit(id(self), self._threads_per_task)
+                pools.limit(id(self), self._threads_per_task, self._rest_if_idle)
             self._pools_limited = True
 
     def _rest_if_idle(self) -> None:

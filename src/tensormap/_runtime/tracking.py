@@ -2,19 +2,23 @@
 
 import sys
 import types
-from collections.abc import Iterator
+from collections import ChainMap, UserDict, UserList
+from collections.abc import Hashable, ItemsView, Iterator, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensormap._graph.recording import IDENTITY_TILE, Mode
 from tensormap._layout import Region
+from tensormap._native.layout import parts_of
 from tensormap._native.runtime import In, InOut, Out, inspect_view, is_inert, warn_if_copy
 from tensormap._runtime.containers import CONTAINERS, map_items
 from tensormap._runtime.future import Future
 
 MODES: dict[type, Mode] = {In: "In", Out: "Out", InOut: "InOut"}
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+# Looked into like containers, but never rebuilt.
+_WRAPPERS = ChainMap, UserDict, UserList, ItemsView, ValuesView, types.MappingProxyType
 _RANDOM_STATES = (
     ("numpy.random", "BitGenerator"),
     ("numpy.random", "Generator"),
@@ -43,13 +47,21 @@ class Tracked(NamedTuple):
             state = getattr(state, "_bit_generator", state)
         return Region(id(state), 0, 1, tile=IDENTITY_TILE)
 
+    @property
+    def key(self) -> Hashable:
+        """Equal for accesses that conflict with the same others."""
+        return self.mode == "In", *parts_of(self.view)
+
 
 class Promised:
     """Holds a future's place among the arguments until its result is known."""
 
     def __init__(self, future: Future[Any], mode: Mode | None, name: str) -> None:
         self.future, self.mode, self.name = future, mode, name
-        self.overtaken: list[Tracked] = []  # views in the result that must stay as they are
+        # See overtaking.py: the views in the result that other tasks may be reading, and those
+        # that must therefore stay as they are.
+        self.shared: list[Tracked] = []
+        self.overtaken: list[Tracked] = []
 
     def tracked_in_result(self) -> list[Tracked]:
         """The result is an argument like any other. The future must have succeeded."""
@@ -71,16 +83,6 @@ def track(value: Any, mode: Mode | None, name: str) -> list[Tracked]:
     scanner = Scanner(strict=False)
     scanner.scan(value, mode, name, own_mark=mode is not None)
     return scanner.tracked
-
-
-def as_array(value: Any) -> Any:
-    """The NumPy array over a view's memory. Anything else comes back as it is."""
-    found = inspect_view(value)
-    if isinstance(value, np.ndarray) or found is None or not found[1] or found[2]:
-        return value
-    if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
-    return np.asarray(memoryview(value))
 
 
 def _is_stateful(value: Any) -> bool:
@@ -115,16 +117,24 @@ class Scanner:
             return self._scan_container(value, mode, name, own_mark)
         if is_inert(value) and not (own_mark and (callable(value) or mode != "In")):
             return value
-        if isinstance(value, _METHODS) and not isinstance(value.__self__, CONTAINERS):
+        if isinstance(value, _METHODS):
             self.scan(value.__self__, mode, name, own_mark)
+        elif isinstance(value, np.flatiter):
+            self.scan(value.base, mode, name, own_mark)
         elif found := inspect_view(value):
+            if mode == "InOut" and not own_mark and not found[0]:
+                mode = "In"  # a read-only item of a container that is changed
             self._add_view(value, mode, name, *found)
         elif _is_stateful(value):
             # Drawing from a generator changes it, so a mark on its container cannot make it In.
             chosen = mode if own_mark and mode else "InOut"
             self.tracked.append(Tracked(value, chosen, own_mark, name, is_view=False))
-        elif mode:
-            self.tracked.append(Tracked(value, mode, True, name, is_view=False))
+        else:
+            if mode:
+                self.tracked.append(Tracked(value, mode, True, name, is_view=False))
+            if isinstance(value, _WRAPPERS) and (id(value), mode) not in self._seen:
+                self._seen[id(value), mode] = value, value
+                self.scan(tuple(value.values() if hasattr(value, "values") else value), mode, name)
         return value
 
     def _add_view(
