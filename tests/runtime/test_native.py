@@ -17,6 +17,10 @@ float blend(int8_t a, float b, int64_t c, double d, int64_t e, int64_t f, int64_
             int8_t i, int64_t j) {
   return a + 2*b + 3*c + 4*d + 5*e + 6*f + 7*g + 8*h + 9*i + 10*j;
 }
+void fold(const int64_t* from, int64_t* to, const int64_t* delay) {
+  for (volatile int64_t i = 0; i < *delay; ++i) continue;
+  *to = (3 * *to + *from + 1) % 1000003;
+}
 int8_t negate(int8_t x) { return -x; }
 void set(volatile int8_t* flag) { *flag = 1; }
 int8_t await(volatile int8_t* flag) {
@@ -27,6 +31,7 @@ int8_t await(volatile int8_t* flag) {
 SIGNATURES = {
     "axpy": (None, c_double, POINTER(c_double), POINTER(c_double), c_int64),
     "blend": (c_float, c_int8, c_float, c_int64, c_double, *[c_int64] * 4, c_int8, c_int64),
+    "fold": (None, c_void_p, c_void_p, c_void_p),
     "negate": (c_int8, c_int8),
     "set": (None, c_void_p),
     "await": (c_int8, c_void_p),
@@ -156,23 +161,20 @@ def test_a_bad_div_grad_is_refused_at_submit(rt):
     assert not np.any(out)
 
 
-@pytest.mark.parametrize("length", [1, 20_000])
-def test_replays_of_native_tasks_keep_their_order_when_tasks_are_tiny_and_when_they_grow(
-    library, length
-):
+def test_a_replay_keeps_its_order_while_tasks_are_tiny_and_when_they_grow(library):
     """Tiny ones are run in a row by one worker, until they prove longer."""
-    axpy, rng = tm.native(load(library, "axpy")), np.random.default_rng(0)
-    a = rng.random((5, length))
-    expected = a.copy()
-    calls = [(*rng.choice(5, 2, replace=False), 1 if i < 2800 else length) for i in range(3000)]
+    fold, rng = tm.native(load(library, "fold")), np.random.default_rng(0)
+    cells, delay = np.arange(5), np.zeros(1, np.int64)
+    expected, pairs = cells.tolist(), rng.integers(5, size=(5000, 2)).tolist()
     with tm.capture() as g:
-        futures = [axpy(1e-3, tm.In(a[i, :n]), a[j, :n], n) for i, j, n in calls]
+        futures = [fold(tm.In(cells[i:][:1]), cells[j:][:1], tm.In(delay)) for i, j in pairs]
     with tm.Runtime(2, window=1000) as rt:
-        for _ in range(8):
+        for iterations in [*[0] * 6, 5000] * 3:
+            delay[0] = iterations
             g.run(rt)
-            for i, j, n in calls:
-                expected[j, :n] += 1e-3 * expected[i, :n]
-            np.testing.assert_allclose(a, expected, rtol=1e-10)
+            for i, j in pairs:
+                expected[j] = (3 * expected[j] + expected[i] + 1) % 1_000_003
+            assert cells.tolist() == expected
             assert all(future.done() for future in futures)
 
 
