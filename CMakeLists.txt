@@ -4,7 +4,7 @@ file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensormap VERSION ${version} LANGUAGES C CXX)
 
-option(TENSORMAP_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORMAP_PYTHON "Build the Python extension" OFF)
 option(TENSORMAP_TESTS "Build the native tests" OFF)
 option(TENSORMAP_WERROR "Treat warnings as errors" OFF)
 set(TENSORMAP_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
