@@ -8,6 +8,7 @@ import random
 import subprocess
 import sys
 import threading
+import types
 from functools import partial
 
 import numpy as np
@@ -120,7 +121,10 @@ def test_torch_tensors_and_modes(rt):
     rt.submit(double, a)
     with torch.no_grad():
         seen = rt.submit(scale, torch.from_numpy(a)[::2], tm.In(weights))
-    rt.wait()
+    rt.submit(torch.neg, torch.ones(2), out=(grown := torch.empty(0)))
+    with pytest.raises(RuntimeError, match="resiz"):
+        rt.wait()
+    assert not len(grown)
     assert (a.tolist(), seen.result()) == ([4, 2, 4, 2], (False, torch.bfloat16))
 
 
@@ -229,6 +233,79 @@ def test_a_change_that_would_be_lost_is_an_error(rt):
         rt.wait()
     rt.submit(list.reverse, tm.InOut([np.zeros(1), np.zeros(1)]))
     with pytest.raises(RuntimeError, match="changed the container"):
+        rt.wait()
+
+
+def test_a_write_to_what_is_not_tracked_is_an_error(rt):
+    a, log = np.zeros(2), []
+    state = types.SimpleNamespace(a=a)
+    for call, text in [
+        ((lambda: a.fill(1),), "through a closure"),
+        ((lambda state: state.a.fill(1), state), "an unmarked object"),
+        ((log.append, 1), "changed a list in its argument self"),
+        ((lambda found: found["all"].add(1), {"all": set()}), "a set in its argument found"),
+        ((lambda found: found.update(x=2), {"x": 1}), "a dict in its argument found"),
+    ]:
+        rt.submit(*call)
+        with pytest.raises(RuntimeError, match=text):
+            rt.wait()
+    assert rt.submit(lambda: a.sum()).result() == 0
+    assert rt.submit(list.pop, [rt.submit(int, "3")]).result() == 3
+    assert rt.submit(list.pop, tm.In([4])).result() == 4
+    rt.submit(lambda _: a.fill(1), a)
+    rt.submit(lambda state: state.a.fill(2), tm.InOut(other := types.SimpleNamespace(a=a.copy())))
+    rt.wait()
+    assert (a.tolist(), other.a.tolist()) == ([1, 1], [2, 2])
+
+
+def test_a_view_that_a_task_returns_cannot_be_written_in_vain(rt):
+    a = np.arange(4.0)
+    part, new = rt.submit(lambda x: (x[::2], x + 1), a).result()
+    assert (part.tolist(), part.flags.writeable, new.flags.writeable) == ([0, 2], False, True)
+    with pytest.raises(ValueError, match="pass the view itself"):
+        double(rt.submit(np.transpose, a))
+
+
+@pytest.mark.parametrize("learn", ["result", "wait", "gather"])
+def test_changing_an_array_before_it_has_come_back_is_an_error(rt, learn):
+    a, other = np.zeros((4, 4)), rt.array(1, "f8")
+    future = rt.submit(lambda view, _: view.fill(1), tm.Out(a[:, :3]), other)
+    future.result() if learn == "result" else getattr(rt, learn)(other)
+    a[:, 3] = 2  # no task wrote these
+    rt.wait(a[:2])
+    a[:2] = 3  # and these are back
+    rt.wait(a[2])
+    a[3, 1] = 4
+    with pytest.raises(RuntimeError, match=r"call rt\.wait\(array\) before changing it"):
+        rt.wait()
+    assert a.tolist() == [[3] * 4] * 2 + [[1, 1, 1, 2]] * 2
+
+
+def test_an_array_whose_writer_was_cancelled_may_be_changed(rt, gate):
+    a = np.zeros(2)
+    held = rt.submit(gate, a)
+    rt.submit(int).result()
+    held.cancel()
+    rt.wait(np.zeros(1))
+    a[0] = 5
+    rt.wait()
+    double(a)
+    assert rt.gather(a).tolist() == [10, 0]
+
+
+def test_defaults_and_wrappers(rt):
+    a = np.zeros(4)
+    for index in range(2):
+        rt.submit(lambda tile=a[index : index + 1], value=index + 1: tile.fill(value))
+    rt.submit(lambda views: [view.fill(3) for view in views], {"x": a[2:3]}.values())
+    rt.submit(lambda views: views["x"].fill(4), types.MappingProxyType({"x": a[3:]}))
+    assert rt.submit({"x": a}.get, "x").result() is a
+    assert a.tolist() == [1, 2, 3, 4]
+    with pytest.raises(TypeError, match="argument 1 of len cannot be pickled"):
+        rt.submit(len, a.flat)
+    with pytest.raises(KeyError):  # a function that workers import keeps its own sentinel
+        rt.submit(collections.UserDict().pop, "absent").result()
+    with pytest.raises(KeyError):
         rt.wait()
 
 

@@ -213,11 +213,35 @@ def test_recovery_finds_what_a_zarr_array_held_before_it_was_overwritten(
     assert np.array_equal(array[...], values + 200)
 
 
+def test_zarr_arrays_as_arguments_keep_their_order(rt, zarr, tmp_path):
+    @tm.task
+    def double(source: tm.In, target: tm.Out, rows):
+        target[rows] = 2 * source[rows]
+
+    a, b = (stored(zarr, tmp_path / name, np.ones(4), chunks=(3,)) for name in "ab")
+    assert rt.submit(isinstance, a, zarr.Array).result()  # unmarked, and not yet in use
+    for source, target in [(a, b), (b, a)]:
+        double(source, target, slice(0, 2))
+        double(source, target, slice(2, 3))
+    rt.submit(a.__setitem__, 0, 7)
+    total = rt.submit(lambda named: named["a"][...].sum(), {"a": zarr.open_array(tmp_path / "a")})
+    rt.submit(lambda arrays: arrays[0].__setitem__(3, 5), tm.InOut([b]))
+    assert (total.result(), rt.gather(b).tolist()) == (16, [2, 2, 2, 5])
+    rt.wait(a)
+    assert a[...].tolist() == [7, 4, 4, 1]
+    rt.close()
+    assert b[...].tolist() == [2, 2, 2, 5]
+
+
 def test_zarr_misuse(rt, zarr, tmp_path):
     array = stored(zarr, tmp_path / "a", np.zeros(4))
     rt.open_zarr(array)
-    with pytest.raises(TypeError, match="open_zarr"):
-        rt.submit(len, tm.InOut(array))
+    with pytest.warns(RuntimeWarning, match="Zarr") as caught:
+        rt.submit(np.copyto, tm.Out(array[:2]), 1)
+    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match="MemoryStore"):
+        rt.submit(zarr.zeros(4).__setitem__, 0, 1)
+    assert rt.submit(np.sum, tm.In(zarr.ones(4))).result() == 4
     with pytest.raises(TypeError, match=r"expected a zarr\.Array"):
         rt.open_zarr(np.zeros(3))
     with pytest.raises(ValueError, match="MemoryStore"):

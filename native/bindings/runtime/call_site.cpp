@@ -5,7 +5,15 @@
 namespace tensormap::bindings {
 namespace {
 
-PyObject* own_folder = nullptr;  // set once, on import
+PyObject* own_folders = nullptr;  // a tuple, set once, on import
+
+bool is_ours(PyObject* file) {
+  for (Py_ssize_t i = 0; own_folders && i < PyTuple_GET_SIZE(own_folders); ++i) {
+    PyObject* folder = PyTuple_GET_ITEM(own_folders, i);
+    if (PyUnicode_Tailmatch(file, folder, 0, PY_SSIZE_T_MAX, -1) == 1) return true;
+  }
+  return false;
+}
 
 PyCodeObject* as_code(const nb::object& code) {
   return reinterpret_cast<PyCodeObject*>(code.ptr());
@@ -20,8 +28,7 @@ CallSite CallSite::here() {
     auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
     site.code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
     site.instruction = PyFrame_GetLasti(frame);
-    PyObject* file = as_code(site.code)->co_filename;
-    if (!own_folder || PyUnicode_Tailmatch(file, own_folder, 0, PY_SSIZE_T_MAX, -1) != 1) break;
+    if (!is_ours(as_code(site.code)->co_filename)) break;
     held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
   }
   return site;
@@ -34,7 +41,7 @@ nb::tuple CallSite::location() const {
 }
 
 void bind_call_site(nb::module_ module) {
-  module.def("hide_frames_under", [](nb::str folder) { own_folder = folder.release().ptr(); });
+  module.def("hide_frames_under", [](nb::tuple folders) { own_folders = folders.release().ptr(); });
 }
 
 }  // namespace tensormap::bindings

@@ -118,7 +118,8 @@ void warn_if_copy(PyObject* output) {
     if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) {
       const char* message =
           "an output is a copy that nobody else holds, so writing it changes no other array "
-          "(indexing with a list, an array or a mask makes a copy; a slice makes a view)";
+          "(indexing with a list, an array or a mask makes a copy; a slice makes a view, "
+          "except of a Zarr array)";
       if (PyErr_WarnEx(PyExc_RuntimeWarning, message, CallSite::here().depth + 1) < 0) {
         throw nb::python_error();
       }

@@ -24,4 +24,7 @@ __all__ = [
     "task",
 ]
 
-_native.hide_frames_under(os.path.dirname(task.__code__.co_filename) + os.sep)
+_package = os.path.dirname(os.path.dirname(task.__code__.co_filename))
+_native.hide_frames_under(
+    tuple(os.path.join(_package, folder, "") for folder in ("_runtime", "distributed"))
+)

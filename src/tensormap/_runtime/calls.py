@@ -140,7 +140,16 @@ def _defaults(fn: Any, given: int) -> dict[str, Any]:
     names = code.co_varnames[max(given, code.co_posonlyargcount) : code.co_argcount]
     pairs = zip(reversed(names), reversed(fn.__defaults__ or ()), strict=False)
     defaults = dict(pairs) | (fn.__kwdefaults__ or {})
-    return {name: value for name, value in defaults.items() if not is_inert(value)}
+    return {name: value for name, value in defaults.items() if _is_tracked(value)}
+
+
+def _is_tracked(value: Any) -> bool:
+    """Any other default is not passed: on a cluster, a copy of a sentinel would be another."""
+    if is_inert(value):
+        return False
+    scanner = Scanner(strict=False)
+    scanner.scan(value, None, "")
+    return bool(scanner.tracked or scanner.promised)
 
 
 def _contents(view: Any) -> list[bytes]:

@@ -28,20 +28,20 @@ class ClusterFuture(Future[Any]):
     def of(runtime: DaskRuntime, task: Task) -> ClusterFuture:
         future = make_task(cast("Any", _Link(runtime, task)), (), {}, [], False, False)
         future.__class__ = ClusterFuture  # only native code can make a future
-        task.future = weakref.ref(future)
+        task.future, task._location = weakref.ref(future), future._location
         return cast("ClusterFuture", future)
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the task, and fetch its result or raise its exception."""
         result = super().result(timeout)
-        self._fn.runtime._update_aliases(self._task)
+        self._runtime._on_result(self._task)
         return result
 
     def done(self) -> bool:
         """Whether the task has finished, failed, been skipped or been cancelled."""
         done = super().done()
         if done:
-            self._fn.runtime._on_observed()
+            self._runtime._memory.host.observed()
         return done
 
     @property
@@ -61,24 +61,20 @@ class ClusterFuture(Future[Any]):
         return self._task._state
 
     @property
-    def _location(self) -> tuple[str, int]:  # type: ignore[override]
-        return self._task._location
-
-    @property
     def _outcome(self) -> Any:
         task = self._task
-        return self._fn.runtime._result_of(task) if task._state == "done" else task._outcome
+        return self._runtime._result_of(task) if task._state == "done" else task._outcome
 
     def _cancel(self) -> bool:
-        self._fn.runtime._order.cancel([self._task])
+        self._runtime._order.cancel([self._task])
         return self.cancelled()
 
     def _add_callback(self, callback: Callable[[Any], object], /) -> bool:
         def call() -> None:
-            self._fn.runtime._on_observed()
+            self._runtime._memory.host.observed()
             callback(self)
 
-        with self._fn.runtime._order.changed:
+        with self._runtime._order.changed:
             if pending := not self.done():
                 self._task.callbacks.append(call)
         return pending

@@ -13,6 +13,7 @@ from tensormap._native.layout import parts_of
 from tensormap._native.runtime import owner_of
 from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes, pack
 from tensormap.distributed._cluster import Cluster, Key
+from tensormap.distributed._edits import Edits
 from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._transfer import download
 from tensormap.distributed._versions import Piece, Source, Storage, Version
@@ -49,9 +50,12 @@ class Host(Storage):
         self._owners: dict[int, weakref.ref[Any]] = {}
         self._freed: deque[tuple[int, Block]] = deque()  # finalizers may run anywhere
         self._files: dict[tuple[StorageName, int], FileUse] = {}
-        # Goes up whenever the program may have learnt that a task is done, and so that it is free
-        # to change the arrays that the task read.
-        self.epoch = 0
+        self._epoch = 0
+        self.edits = Edits(self.whole, _digest_at)
+
+    def observed(self) -> None:
+        """The program may have learnt that a task is done, and change the arrays that it read."""
+        self._epoch += 1
 
     def sweep(self) -> None:
         """Drop the versions of freed arrays. Call it before any use: addresses are reused."""
@@ -70,7 +74,7 @@ class Host(Storage):
             key, owner = self._cluster.upload(rank, Fragments(packed)), self._owner(view)
             for fragment, part in enumerate(missing):
                 upload = _Upload(part, key, fragment, part)
-                upload.digest, upload.checked_in = _digest(packed[fragment]), self.epoch
+                upload.digest, upload.checked_in = _digest(packed[fragment]), self._epoch
                 upload.state, upload.owner = "kept", owner
                 self.table.assign(part, upload)
                 found += upload.sources(part)
@@ -79,12 +83,15 @@ class Host(Storage):
     def write(self, block: Block, key: Key, fragment: int, view: Any) -> Version:
         version = super().write(block, key, fragment, view)
         version.owner = self._owner(view)
+        for part, old in version.predecessors():
+            if _is_home(old):
+                self.edits.watch(part, version.owner)
         return version
 
     def changes(self, blocks: list[Block]) -> list[tuple[Source, Any]]:
         """What tasks have written here, each with what keeps its memory alive meanwhile."""
         pieces = [piece for block in blocks for piece in self.settled(block)]
-        written = [(part, v, v.owner()) for part, v in pieces if v and not isinstance(v, _Upload)]
+        written = [(part, v, v.owner()) for part, v in pieces if v and not _is_home(v)]
         return [
             (source, owner)
             for part, version, owner in written
@@ -94,16 +101,18 @@ class Host(Storage):
 
     def receive(self, changes: list[tuple[Source, Any]]) -> None:
         for part, data in download(self._cluster, [source for source, _ in changes]):
+            self.edits.check(part)
             copy_bytes(data, part.shifted(-part.start).of(_memory(part)))
 
     def forget(self, block: Block) -> None:
         super().forget(block)
+        self.edits.release(block)
         if block == self.whole:
             self._files.clear()
 
     def is_current(self, block: Block) -> bool:
         """Whether no task has written here, or is to."""
-        return all(v is None or isinstance(v, _Upload) for _, v in self.pieces(block, ("void",)))
+        return all(_is_home(version) for _, version in self.pieces(block, ("void",)))
 
     def clashes(self, uses: Iterable[FileUse]) -> bool:
         """Whether versions by address would miss that two mappings show the same bytes."""
@@ -119,10 +128,9 @@ class Host(Storage):
             return False
         if version.owner() is None:
             return True
-        if version.checked_in != self.epoch and version.digest is not None:
-            version.checked_in, block = self.epoch, version.block
-            now = block.shifted(-block.start)
-            if _digest(pack(now, _memory(block)) if now.axes else _memory(block)) != version.digest:
+        if version.checked_in != self._epoch and version.digest is not None:
+            version.checked_in = self._epoch
+            if _digest_at(version.block) != version.digest:
                 version.digest = None
         return version.digest is None
 
@@ -138,6 +146,11 @@ class Host(Storage):
         return self._owners[id(owner)]
 
 
+def _is_home(version: Version | None) -> bool:
+    """Whether the driver's own bytes are the newest."""
+    return version is None or isinstance(version, _Upload)
+
+
 def _memory(block: Block) -> Bytes:
     """The driver's bytes from a block's start to its end."""
     interface = {
@@ -146,6 +159,11 @@ def _memory(block: Block) -> Bytes:
         "typestr": "|u1",
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _digest_at(block: Block) -> bytes:
+    memory = _memory(block)
+    return _digest(pack(block.shifted(-block.start), memory) if block.axes else memory)
 
 
 def _digest(data: Bytes) -> bytes:

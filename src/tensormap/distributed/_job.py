@@ -14,10 +14,11 @@ from tblib import pickling_support  # type: ignore[import-untyped]
 from tensormap._runtime.tracking import track
 from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes
 from tensormap.distributed._fragments import Assembly, Fragments
-from tensormap.distributed._pickling import dumps, loads
+from tensormap.distributed._pickling import dumps, loads, loads_call
 from tensormap.distributed._private import Arena, Span
 from tensormap.distributed._state import restore, state_of
-from tensormap.distributed._views import Form
+from tensormap.distributed._untracked import Unchanging, hidden_array, left_alone
+from tensormap.distributed._views import Array, Form
 
 
 # Dask tells the driver the type of each finished key, which saves asking for every result.
@@ -48,10 +49,8 @@ class Write(NamedTuple):
 class Stateful(NamedTuple):
     """An object that is tracked by identity."""
 
-    name: str
     source: int | None  # the input that holds its state, unless the driver's is the newest
     written: bool
-    fixed: bool  # a container of arrays: they may be written, but it must stay as it is
 
 
 class Taken(NamedTuple):
@@ -134,19 +133,15 @@ def _run(job: Job, forms: list[Form], call: bytes, inputs: Sequence[Fragments]) 
         for arena, span, form in zip(arenas, spans, forms, strict=True)
     ]
     results = [result_in(inputs[taken.source]) for taken in job.futures]
-    fn, args, kwargs, objects, modes = loads(call, [*views, *results].__getitem__)
+    (objects, _), bound, hidden = loads_call(call, [*views, *results].__getitem__)
+    fn, args, kwargs, modes, watched = bound
     fn = pickle.loads(fn) if isinstance(fn, bytes) else fn
     for known, (value, members) in zip(job.objects, objects, strict=True):
         if known.source is not None:
             restore(value, members, inputs[known.source].items[0])
 
-    before = _untracked_changes(job, objects, results)
-    result = _call(fn, args, kwargs, *modes)
-    for (problem, old), (_, new) in zip(
-        before, _untracked_changes(job, objects, results), strict=True
-    ):
-        if old != new:
-            raise RuntimeError(problem)
+    with left_alone([*watched, *map(hidden_array, hidden), *_taken_arrays(job, results)]):
+        result = _call(fn, args, kwargs, *modes)
 
     items = [arenas[write.views[0]].packed(write.stored) for write in job.writes]
     for known, (value, members) in zip(job.objects, objects, strict=True):
@@ -157,7 +152,9 @@ def _run(job: Job, forms: list[Form], call: bytes, inputs: Sequence[Fragments]) 
         for fragment, write in enumerate(job.writes)
         for view in write.views
     }
-    return Fragments(items) if result is None else _with_result(items, result, aliases)
+    if result is None:
+        return Fragments(items)
+    return _with_result(items, result, aliases, arenas)
 
 
 def _call(
@@ -175,19 +172,14 @@ def _call(
         return fn(*args, **kwargs)
 
 
-def _untracked_changes(job: Job, objects: list[Any], results: list[Any]) -> list[tuple[str, Any]]:
-    """Snapshots of what a task may change on one machine, but would change in vain here."""
-    snapshots: list[tuple[str, Any]] = []
-    for known, (value, _) in zip(job.objects, objects, strict=True):
-        if known.fixed:
-            problem = f"the task changed the container {known.name}; on a cluster, it may only"
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            snapshots.append((f"{problem} write to its arrays", [(at, id(x)) for at, x in items]))
-    for taken, result in zip(job.futures, results, strict=True):
-        for item in () if taken.marked else track(result, None, taken.name):
-            problem = f"the task changed {item.name}, the result of a future; on a cluster,"
-            snapshots.append((f"{problem} that needs the mark tm.InOut", hash(dumps(item.value))))
-    return snapshots
+def _taken_arrays(job: Job, results: list[Any]) -> list[Unchanging]:
+    problem = "the result of a future; on a cluster, that needs the mark tm.InOut"
+    return [
+        Unchanging(item.value, f"the task changed {item.name}, {problem}")
+        for taken, result in zip(job.futures, results, strict=True)
+        if not taken.marked
+        for item in track(result, None, taken.name)
+    ]
 
 
 class _Used(dict[int, Alias]):
@@ -200,13 +192,26 @@ class _Used(dict[int, Alias]):
         return super().get(key, default)
 
 
-def _with_result(items: list[Bytes], result: Any, aliases: dict[int, Alias]) -> Returned:
+def _with_result(
+    items: list[Bytes], result: Any, aliases: dict[int, Alias], arenas: list[Arena]
+) -> Returned:
+    def detached(array: Array) -> Any:
+        """Any other view of an argument becomes a copy, so a write to it would be lost."""
+        if any(arena.holds(array) for arena in arenas):
+            return _read_only, (array.copy("K"),)
+        return None
+
     labels = _Used(aliases)
     try:
-        pickled = dumps(result, labels)
+        pickled = dumps(result, labels, detached)
     except Exception as error:
         raise TypeError(f"the task's result cannot be pickled for the driver: {error}") from error
     return (Aliased if labels.used else Returned)([*items, _as_bytes(pickled)])
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
 
 
 def _pickled_error(error: BaseException, summary: str) -> bytes:

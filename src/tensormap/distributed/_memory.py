@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensormap._graph.recording import Mode
 from tensormap._layout import LogicalTensor
 from tensormap._layout.storage import HOST
 from tensormap._runtime.tracking import Tracked
@@ -21,17 +22,18 @@ from tensormap.distributed._private import Arena
 from tensormap.distributed._state import restore
 from tensormap.distributed._transfer import URGENT, download
 from tensormap.distributed._versions import Filled, Storage
-from tensormap.distributed._views import Array, Located, StorageName, host_blocks, locate
+from tensormap.distributed._views import Array, Located, StorageName, host_blocks, is_zarr, locate
 
 if TYPE_CHECKING:
     from tensormap.distributed._zarr import ZarrStorage
 
 
 class Memory:
-    """One thread at a time may use it. `settling` holds the states of versions still."""
+    """Hold `turn` to use it. `settling` holds the states of versions still."""
 
     def __init__(self, cluster: Cluster, settling: threading.Condition) -> None:
-        self._cluster, self._settling = cluster, settling
+        self._cluster, self.settling = cluster, settling
+        self.turn = threading.RLock()  # never held while waiting for a task
         self.host = Host(cluster)
         self.objects: dict[int, ObjectStorage] = {}
         self._logical: dict[StorageName, Storage] = {}
@@ -69,6 +71,27 @@ class Memory:
             storage.use(array)
         return storage.tensor
 
+    def as_view(self, item: Tracked) -> Tracked:
+        """A `zarr.Array` that is tracked stands for all of its tensor."""
+        if not is_zarr(item.value):
+            return item
+        from tensormap.distributed import _zarr
+
+        if item.mode == "In" and not _zarr.is_shared(item.value):  # it can travel whole
+            return item
+        # On one machine Out only orders the tasks on such an object, and each may write a part.
+        mode: Mode = "In" if item.mode == "In" else "InOut"
+        return item._replace(value=self.open_zarr(item.value), mode=mode, is_view=True)
+
+    def must_track(self, value: Any) -> bool:
+        """Whether this is a `zarr.Array` whose store a task cannot just use as it is."""
+        if not is_zarr(value):
+            return False
+        from tensormap.distributed import _zarr
+
+        is_open = str(_zarr.place_of(value)) in self._zarr
+        return is_open or not (value.read_only or _zarr.is_shared(value))
+
     def storage_of(self, view: Any, located: Located, name: str) -> Storage:
         if located.storage[0] == HOST and not isinstance(view, LogicalTensor):
             return self.host
@@ -79,7 +102,7 @@ class Memory:
 
     def has_changes(self) -> bool:
         """Whether anything that tasks wrote is still to go home."""
-        with self._settling:
+        with self.settling:
             return bool(self.objects) or any(home.changes([home.whole]) for home in self._homes())
 
     def bring_home(self, tracked: list[Tracked] | None) -> None:
@@ -89,21 +112,25 @@ class Memory:
             for home in self._homes():
                 self._bring_home(home, [home.whole])
             self._restore([*self.objects.values()])
-            return
-        blocks: dict[Storage, list[Block]] = {}
-        objects = []
-        for item in tracked:
-            if not item.is_view:
-                objects += [self.objects.get(id(part)) for part in stateful_parts(item)]
-            elif not isinstance(item.value, LogicalTensor):
-                blocks.setdefault(self.host, []).extend(host_blocks(item.value))
-            elif located := locate(item.value):
-                storage = self.storage_of(item.value, located, f"wait: {item.name}")
-                if not located.span.is_empty and not isinstance(storage, Filled):
-                    blocks.setdefault(storage, []).append(block_of(*located.span)[0])
-        for storage, wanted in blocks.items():
-            self._bring_home(storage, wanted)
-        self._restore([storage for storage in dict.fromkeys(objects) if storage])
+        else:
+            self._bring_some_home(tracked)
+        self.watch_for_edits()
+
+    def watch_for_edits(self) -> None:
+        """The program is about to learn that a task is done. This needs no `turn`."""
+        if self.host.edits.unhashed:
+            with self.turn:
+                self.host.edits.start()
+
+    def require_no_edits(self) -> None:
+        """Raise, once, if what came home has overwritten a change of the program's own."""
+        if self.host.edits.found:
+            self.host.edits.found = False
+            raise RuntimeError(
+                "the program changed an array while a task's writes to it were still on the "
+                "cluster, so later tasks missed the change and it is now overwritten; call "
+                "rt.wait(array) before changing it, and mark what tasks only read tm.In"
+            )
 
     def gather(self, tensor: LogicalTensor) -> Array:
         located = locate(tensor)
@@ -112,7 +139,7 @@ class Memory:
         storage, span = self.storage_of(tensor, located, "gather: the view"), located.span
         if span.is_empty:
             return np.empty(span.shape, tensor.dtype)
-        with self._settling:
+        with self.settling:
             sources, blank = storage.sources(storage.settled(block_of(*span)[0]), None, URGENT)
         arena = Arena([span])
         arena.clear()
@@ -141,8 +168,24 @@ class Memory:
     def _homes(self) -> list[Host | ZarrStorage]:
         return [self.host, *self._zarr.values()]
 
+    def _bring_some_home(self, tracked: list[Tracked]) -> None:
+        blocks: dict[Storage, list[Block]] = {}
+        objects = []
+        for item in tracked:
+            if not item.is_view:
+                objects += [self.objects.get(id(part)) for part in stateful_parts(item)]
+            elif not isinstance(item.value, LogicalTensor):
+                blocks.setdefault(self.host, []).extend(host_blocks(item.value))
+            elif located := locate(item.value):
+                storage = self.storage_of(item.value, located, f"wait: {item.name}")
+                if not located.span.is_empty and not isinstance(storage, Filled):
+                    blocks.setdefault(storage, []).append(block_of(*located.span)[0])
+        for storage, wanted in blocks.items():
+            self._bring_home(storage, wanted)
+        self._restore([storage for storage in dict.fromkeys(objects) if storage])
+
     def _bring_home(self, home: Any, blocks: list[Block]) -> None:
-        with self._settling:
+        with self.settling:
             changes = home.changes(blocks)
             # Another thread may have submitted tasks since the wait.
             done = [block for block in blocks if home.is_settled(block)]
@@ -153,7 +196,7 @@ class Memory:
                 home.forget(block)
 
     def _restore(self, storages: list[ObjectStorage]) -> None:
-        with self._settling:
+        with self.settling:
             keys = {storage: key for storage in storages if (key := storage.newest_settled())}
             done = [storage for storage in storages if storage.is_settled(storage.whole)]
         states = self._cluster.fetch([*keys.values()]) if keys else []

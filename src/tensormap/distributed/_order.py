@@ -26,12 +26,11 @@ from tensormap.distributed._versions import Storage, Version
 class Task:
     """The driver's record of a call. The names with an underscore are those that a Gate reads."""
 
-    def __init__(
-        self, call: Call | None, tracked: list[Tracked], location: tuple[str, int]
-    ) -> None:
+    def __init__(self, call: Call | None, tracked: list[Tracked]) -> None:
         self._id = -1
         self._fn = call
-        self._tracked, self._location = tracked, location
+        self._tracked = tracked
+        self._location = "", 0
         self._state = "pending"
         self._outcome: Any = None
         self.future: Callable[[], Any] = lambda: None  # a weak reference
@@ -53,8 +52,8 @@ class Task:
 class Order:
     """The unsettled tasks. `changed` guards them, and the states of their versions."""
 
-    def __init__(self, on_success: Callable[[Task], None]) -> None:
-        self.changed = threading.Condition()
+    def __init__(self, changed: threading.Condition, on_success: Callable[[Task], None]) -> None:
+        self.changed = changed
         self.live: OrderedDict[int, Task] = OrderedDict()
         self.next_id = 0
         self._on_success = on_success
@@ -133,7 +132,7 @@ class Order:
             return error
 
     def is_spoiled(self, tracked: list[Tracked]) -> bool:
-        probe = Task(None, tracked, ("", 0))
+        probe = Task(None, tracked)
         with self.changed:
             probe._id = self.next_id
             return self._gated and self._gate.admit(self, probe) is not None

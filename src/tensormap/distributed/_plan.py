@@ -16,11 +16,14 @@ from tensormap.distributed._job import Job, Stateful, Taken, Write, ambient, run
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._objects import ObjectStorage, holds_only_arrays, stateful_parts
 from tensormap.distributed._order import Task
-from tensormap.distributed._pickling import dumps, pickled_once
+from tensormap.distributed._pickling import dumps, dumps_call, pickled_once
 from tensormap.distributed._state import require_state
 from tensormap.distributed._transfer import Inputs
+from tensormap.distributed._untracked import Unchanging, unmarked, unmarked_collections
 from tensormap.distributed._versions import Storage
 from tensormap.distributed._views import Located, host_blocks, locate, require_sendable
+
+_FIXED = "on a cluster, it may only write to its arrays"
 
 
 class _Cover(Described):
@@ -48,7 +51,7 @@ class _Object:
     name: str
     storage: ObjectStorage
     written: bool = False
-    fixed: bool = False
+    fixed: bool = False  # a container of arrays: they may be written, but it must stay as it is
 
 
 def with_covers(tracked: list[Tracked]) -> list[Tracked]:
@@ -71,10 +74,23 @@ class Plan:
         self._views: dict[int, _View] = {}
         self._objects: dict[int, _Object] = {}
         self._by_value: list[Block] = []
-        self.tracked = [self._add_view(item) if item.is_view else item for item in call.tracked]
+        self._unmarked = unmarked(call)
+        given = call.tracked + [
+            Tracked(value, "In" if value.read_only else "InOut", False, name, is_view=False)
+            for name, value in self._unmarked
+            if memory.must_track(value)
+        ]
+        tracked = [*map(memory.as_view, given)]
+        # By the id of an argument, that of the view which the task gets in its place.
+        self._view_ids = {
+            id(old.value): id(new.value)
+            for old, new in zip(given, tracked, strict=True)
+            if new.is_view
+        }
+        self.tracked = [self._add_view(item) if item.is_view else item for item in tracked]
         if not all(view.exact for view in self._views.values()):
             self.tracked = with_covers(self.tracked)
-        for item in call.tracked:
+        for item in tracked:
             if not item.is_view:
                 self._add_object(item)
         self._file_uses = [use for view in self._views.values() if (use := _file_use(view))]
@@ -92,15 +108,20 @@ class Plan:
     def pickle(self, remote: list[Promised]) -> None:
         """`remote` are the futures whose results the worker will get from other workers."""
         call, views = self._call, self._views.values()
-        labels = {
-            identity: label for label, identity in enumerate([*self._views, *map(id, remote)])
-        }
+        places = {view: at for at, view in enumerate([*self._views, *map(id, remote)])}
+        labels = places | {old: places[new] for old, new in self._view_ids.items() if new in places}
         objects = [(each.storage.value, each.storage.members) for each in self._in_order()]
+        marked = [item.value for item in call.tracked]
+        watched = unmarked_collections(self._unmarked) + [
+            Unchanging(each.storage.value, f"the task changed the container {each.name}; {_FIXED}")
+            for each in self._in_order()
+            if each.fixed
+        ]
         self._remote = remote
         try:
             self._forms = dumps([view.located.form for view in views])
-            fn = pickled_once(call.fn) or call.fn
-            self._pickled = dumps((fn, call.args, call.kwargs, objects, ambient()), labels)
+            bound = pickled_once(call.fn) or call.fn, call.args, call.kwargs, ambient(), watched
+            self._pickled = dumps_call((objects, marked), bound, labels)
         except Exception as error:
             culprit = self._culprit(labels)
             raise TypeError(f"submit: {culprit} cannot be pickled for a worker: {error}") from error
@@ -143,7 +164,7 @@ class Plan:
         for each in self._in_order():
             state = each.storage.newest()
             source = inputs.position(state) if state else None
-            objects.append(Stateful(each.name, source, each.written, each.fixed))
+            objects.append(Stateful(source, each.written))
         futures = [
             Taken(promised.name, inputs.position(key), promised.mode is not None)
             for promised, key in zip(self._remote, results, strict=True)
@@ -161,6 +182,11 @@ class Plan:
                 )
             self._by_value += host_blocks(item.value)
             return item
+        if item.marked and item.mode != "In" and not located.form.writable:  # a future's result
+            raise ValueError(
+                f"{item.mode}: {item.name} is read-only. On a cluster, a view that a task returns "
+                "of its argument is a read-only copy; pass the view itself instead of the future"
+            )
         storage = self._memory.storage_of(item.value, located, f"submit: {item.name}")
         if not storage.writable:
             if item.marked and item.mode != "In":
@@ -177,7 +203,7 @@ class Plan:
     def _add_object(self, item: Tracked) -> None:
         for value in stateful_parts(item):
             storage, written = self._memory.objects.get(id(value)), item.mode != "In"
-            fixed = written and storage is None and holds_only_arrays(value, {*self._views})
+            fixed = written and storage is None and holds_only_arrays(value, {*self._view_ids})
             if written:
                 require_state(value, item.name)
             if written or storage:

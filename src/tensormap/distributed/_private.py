@@ -81,6 +81,9 @@ class Arena:
     def nbytes(self) -> int:
         return self._memory.size
 
+    def holds(self, array: np.ndarray[Any, Any]) -> bool:
+        return np.may_share_memory(array, self._memory)
+
     def clear(self) -> None:
         """Make it all zero. Call it before anything is written."""
         if not self._is_zero:

@@ -1,43 +1,40 @@
-"""`DaskRuntime`."""
+"""`DaskRuntime`: the public methods, and the path from `submit` to a task in Dask's hands."""
 
 from __future__ import annotations
 
 import os
-import sys
 import threading
-import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from contextvars import Token
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
+from tensormap._graph.recording import Mode
 from tensormap._layout import LogicalTensor
 from tensormap._runtime import Future, TaskSkipped, calls
-from tensormap._runtime.progress import progress_bar
-from tensormap._runtime.runtime import SLICE
 from tensormap._runtime.scope import Scope, current
-from tensormap._runtime.tracking import Promised, Tracked, track
-from tensormap.distributed._cluster import Cluster, Key
+from tensormap._runtime.tracking import MODES, Promised, Tracked, track
+from tensormap.distributed._cluster import Cluster
 from tensormap.distributed._future import ClusterFuture
 from tensormap.distributed._interrupts import uninterrupted
-from tensormap.distributed._job import Aliased, Returned, pickled_result, result_part
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._order import Order, Task
-from tensormap.distributed._pickling import loads
 from tensormap.distributed._plan import Plan, with_covers
+from tensormap.distributed._results import Results, travels_as_value
+from tensormap.distributed._views import is_zarr
+from tensormap.distributed._waiting import Waiter
 
 if TYPE_CHECKING:
     from distributed import Client
 
 T = TypeVar("T")
-_OWN_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (__file__, calls.__file__))
 
 
 class DaskRuntime:
@@ -67,13 +64,13 @@ class DaskRuntime:
         if window < 1:
             raise ValueError(f"DaskRuntime: window must be at least 1, but it is {window}")
         self._window = window
-        # Neither callback may hold the runtime: the cluster's thread would keep it alive.
-        unfetched = self._unfetched = weakref.WeakSet[Task]()
-        order = self._order = Order(lambda task: _keep(cluster, unfetched, task))
+        # No callback may hold the runtime: the cluster's thread would keep it alive.
         cluster: Cluster = Cluster(client, lambda: order.fail_all(cluster.loss))
-        self._cluster = cluster
-        self._memory = Memory(cluster, order.changed)
-        self._turn = threading.RLock()  # for the memory; never held while waiting for a task
+        changed = threading.Condition()
+        self._cluster, self._memory = cluster, Memory(cluster, changed)
+        self._results = Results(cluster, self._memory)
+        order = self._order = Order(changed, self._results.keep)
+        self._waiter = Waiter(order, cluster, self._memory.host.observed)
         self._tokens: list[Token[Scope | None]] = []
         self._process, self._closed = os.getpid(), False
         self._finalizer = weakref.finalize(
@@ -96,9 +93,9 @@ class DaskRuntime:
         call.require_host("submit")
         if len(self._order.live) >= self._window and not self._in_callback():
             self._cluster.send(at_least=self._window // 2)  # or the workers could be waiting too
-            self._block(lambda: len(self._order.live) < self._window)
+            self._waiter.until(lambda: len(self._order.live) < self._window)
         while True:
-            with self._turn:
+            with self._memory.turn:
                 self._require_open("submit")
                 self._cluster.require_connection()
                 outcome = self._try_submit(call)
@@ -121,7 +118,7 @@ class DaskRuntime:
         if isinstance(view, int | float | str):
             raise TypeError(f"wait: expected a view or a marked object, not {type(view).__name__}")
         if self._finalizer.alive:
-            self._wait(None if view is None else track(view, "InOut", "the view"), progress)
+            self._wait(None if view is None else self._tracked(view, "InOut"), progress)
 
     def array(self, shape: int | Sequence[int], dtype: Any, fill: Any = 0) -> LogicalTensor:
         """A new array that lives on the cluster alone, and takes no memory until it is written.
@@ -130,7 +127,7 @@ class DaskRuntime:
         until its last view is dropped or the runtime is closed.
         """
         self._require_open("array")
-        with self._turn:
+        with self._memory.turn:
             return self._memory.new_array(shape, dtype, fill)
 
     def open_zarr(self, array: Any) -> LogicalTensor:
@@ -139,7 +136,7 @@ class DaskRuntime:
         Slice it and pass it to tasks. Their writes reach the store at the next `wait`.
         """
         self._require_open("open_zarr")
-        with self._turn:
+        with self._memory.turn:
             return self._memory.open_zarr(array)
 
     def gather(self, view: Any) -> np.ndarray[Any, Any]:
@@ -147,23 +144,29 @@ class DaskRuntime:
 
         Raises the earliest failure that reached the view.
         """
-        self._require_open("gather")
         self._require_waitable("gather")
+        if self._closed:
+            raise RuntimeError(
+                "gather: the runtime is closed and its arrays are gone; gather inside the block"
+            )
+        view = view.value if type(view) in MODES else view
+        view = self.open_zarr(view) if is_zarr(view) else view
         if not isinstance(view, LogicalTensor | np.ndarray):
             raise TypeError(f"gather: expected a view of an array, not {type(view).__name__}")
-        tracked = track(view, "In", "the view")
+        tracked = self._tracked(view, "In")
         if isinstance(view, np.ndarray):
             self._wait(tracked)
             return np.array(view)
         covered = with_covers(tracked)
-        self._wait_for(self._order.conflicting(covered))
-        self._raise_failure_in(covered)
-        with self._turn, self._interruptible():
+        self._waiter.for_tasks(self._order.conflicting(covered))
+        self._waiter.raise_failure_in(covered)
+        with self._memory.turn, self._waiter.interruptible():
+            self._memory.watch_for_edits()
             return self._memory.gather(view)
 
     def close(self) -> None:
         """Wait as `wait()` does, and free what is on the cluster. Closing again does nothing."""
-        if not self._finalizer.alive or self._process != os.getpid():
+        if not self._is_running():
             return
         self._require_waitable("close")
         self._closed = True
@@ -225,8 +228,8 @@ class DaskRuntime:
         if refusal is None:
             plan.pickle(remote)
 
-        task = Task(call, plan.tracked, _call_site())
-        own = [p.future._fn.task for p in call.promised if self._owns(p.future)]
+        task = Task(call, plan.tracked)
+        own = [_task_of(p) for p in call.promised if self._owns(p.future)]
         with uninterrupted(), self._order.changed:
             if not all(map(self._stays_remote, remote)):  # it has finished meanwhile
                 return lambda: None
@@ -242,7 +245,7 @@ class DaskRuntime:
 
     def _send(self, plan: Plan, task: Task, remote: list[Promised]) -> None:
         try:
-            results = [self._result_key(promised.future) for promised in remote]
+            results = [self._results.key_of(_task_of(promised)) for promised in remote]
             with self._cluster.one_batch:
                 plan.send(self._cluster, task, results, partial(self._order.report, task))
         except Exception as error:  # no memory for an upload, say; the task has its id already
@@ -252,29 +255,9 @@ class DaskRuntime:
         return isinstance(future, ClusterFuture) and future._runtime is self
 
     def _stays_remote(self, promised: Promised) -> bool:
-        """Whether a future's result can go from worker to worker, as a value.
-
-        If not, the driver fetches it, and it is an argument like any other.
-        """
-        if not self._owns(promised.future) or promised.mode in ("Out", "InOut"):
-            return False
-        task = promised.future._fn.task
-        if task._state != "pending":
-            return task.result is not None and not task.written
-        # The result may turn out to be an array that the task wrote, so that must be the newest.
-        return task.doomed or all(
-            [version] == [newest for _, newest in storage.table.lookup(version.block)]
-            for storage, version in task.versions
-        )
-
-    def _result_key(self, future: Future[Any]) -> Key:
-        task: Task = future._fn.task
-        if task.result is None:
-            assert task.key is not None
-            task.result = task.key
-            if task.versions:
-                task.result = self._cluster.extract(task.key, task._id, (result_part,))
-        return task.result
+        """If not, the driver fetches the result, and it is an argument like any other."""
+        read_only = promised.mode in (None, "In")
+        return read_only and self._owns(promised.future) and travels_as_value(_task_of(promised))
 
     # Waiting
 
@@ -284,82 +267,31 @@ class DaskRuntime:
         order = self._order
         covered = None if tracked is None else with_covers(tracked)
         with order.changed:
-            end = order.next_id
-            tasks = order.conflicting(covered)
-        self._wait_for(tasks, progress)
-        del tasks
-        with self._turn, self._interruptible():
+            end, tasks = order.next_id, order.conflicting(covered)
+        self._waiter.for_tasks(tasks, progress)
+        with self._memory.turn, self._waiter.interruptible():
             self._memory.bring_home(tracked)
             if closing:
-                self._fetch_results(self._results_on_cluster())
-            elif tracked is None and not (order.live or self._results_on_cluster()):
+                self._results.fetch(self._results.on_cluster())
+            elif tracked is None and not (order.live or self._results.on_cluster()):
                 self._memory.clean_up()
+            self._memory.require_no_edits()
         if covered is not None:
-            self._raise_failure_in(covered)
+            self._waiter.raise_failure_in(covered)
         elif (error := order.failure(end)) is not None:
             try:
                 raise error
             finally:
                 del error  # the traceback holds this frame
 
-    def _wait_for(self, tasks: list[Task], progress: bool = False) -> None:
-        live = self._order.live
-
-        def settled() -> bool:
-            while tasks and tasks[-1]._id not in live:
-                tasks.pop()
-            return not tasks
-
-        with ExitStack() as stack:
-            tick = None
-            if progress:
-                tick = stack.enter_context(progress_bar(lambda: sum(t._id in live for t in tasks)))
-            self._cluster.send()
-            self._block(settled, tick=tick)
-        self._on_observed()
-
-    def _raise_failure_in(self, tracked: list[Tracked]) -> None:
-        order = self._order
-        while order.is_spoiled(tracked):
-            # Tasks submitted after the error must run, so none may follow a doomed one.
-            with order.changed:
-                doomed = [task for task in order.live.values() if task.doomed]
-                if not doomed and (error := order.failure_in(tracked)) is not None:
-                    raise error
-            self._wait_for(doomed)
-
     def _synchronise(self) -> None:
-        self._wait_for(self._order.conflicting(None))
-        with self._turn:
+        self._waiter.for_tasks(self._order.conflicting(None))
+        with self._memory.turn:
             self._memory.bring_home(None)
 
-    def _block(
-        self,
-        ready: Callable[[], bool],
-        timeout: float | None = None,
-        tick: Callable[[], None] | None = None,
-    ) -> None:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        changed = self._order.changed
-        with self._interruptible():
-            while True:
-                with uninterrupted(), changed:
-                    if changed.wait_for(ready, max(0.0, min(SLICE, deadline - time.monotonic()))):
-                        return
-                if time.monotonic() >= deadline:
-                    raise TimeoutError(f"the task did not finish within {timeout} s")
-                if not self._cluster.connected():
-                    self._order.fail_all(self._cluster.loss)
-                if tick:
-                    tick()
-
-    @contextmanager
-    def _interruptible(self) -> Iterator[None]:
-        try:
-            yield
-        except KeyboardInterrupt:
-            self._order.abandon()
-            raise
+    def _tracked(self, view: Any, mode: Mode) -> list[Tracked]:
+        with self._memory.turn:
+            return [*map(self._memory.as_view, track(view, mode, "the view"))]
 
     def _release(self) -> None:
         self._finalizer.detach()
@@ -373,42 +305,23 @@ class DaskRuntime:
         if not future.done():
             self._require_waitable("result")
             self._cluster.send()
-            self._block(future.done, timeout)
-
-    def _results_on_cluster(self) -> list[Task]:
-        with self._order.changed:
-            return [task for task in self._unfetched if task.result and task.future()]
-
-    def _fetch_results(self, tasks: list[Task]) -> None:
-        if not any(task.result for task in tasks):
-            return
-        self._require_this_process("result")
-        with self._turn:
-            keys = {task: task.result for task in tasks if task.result}
-            for task, value in zip(keys, self._cluster.fetch([*keys.values()]), strict=True):
-                task.pickled_result, task.result = value.items[-1], None
+            self._waiter.until(future.done, timeout)
+        if self._is_running():
+            self._memory.watch_for_edits()
 
     def _result_of(self, task: Task) -> Any:
-        self._fetch_results([task])
-        if task.pickled_result is not None:
-            with self._turn:
-                if (data := task.pickled_result) is not None:
-                    task._outcome = loads(data, lambda alias: task.written[alias.view])
-                    task.pickled_result = None
-        return task._outcome
+        if task.result:
+            self._require_this_process("result")
+        return self._results.value_of(task)
 
-    def _update_aliases(self, task: Task) -> None:
-        """A result that holds the task's own arguments should show what it wrote to them."""
-        arrays = [view for view in task.written.values() if not isinstance(view, LogicalTensor)]
-        if arrays and self._finalizer.alive:
-            with self._turn:
-                self._memory.bring_home(track(tuple(arrays), "In", "the result"))
-        task.written = {}
-
-    def _on_observed(self) -> None:
-        self._memory.host.epoch += 1
+    def _on_result(self, task: Task) -> None:
+        if self._is_running():
+            self._results.update_aliases(task)
 
     # Misuse
+
+    def _is_running(self) -> bool:
+        return self._finalizer.alive and self._process == os.getpid()
 
     def _in_callback(self) -> bool:
         return threading.current_thread() is self._cluster.thread
@@ -428,19 +341,8 @@ class DaskRuntime:
             raise RuntimeError(f"{operation}: a future's callback cannot wait for other tasks")
 
 
-def _keep(cluster: Cluster, unfetched: weakref.WeakSet[Task], task: Task) -> None:
-    """A task has succeeded. Part its result from its versions, so that each can die alone."""
-    for _, version in task.versions:
-        version.keep(cluster)
-    kind, key = task.verdict, task.key
-    task.result = None
-    if kind in (Returned, Aliased) and key is not None and task.future() is not None:
-        task.result = key
-        if task.versions:
-            task.result = cluster.extract(key, task._id, (pickled_result,))
-        unfetched.add(task)
-    if kind is not Aliased:
-        task.written = {}
+def _task_of(promised: Promised) -> Task:
+    return cast("ClusterFuture", promised.future)._task
 
 
 def _await(future: Future[Any]) -> None:
@@ -453,13 +355,6 @@ def _no_result(promised: Promised) -> TaskSkipped:
     future = promised.future
     error.__cause__ = CancelledError() if future.cancelled() else future.exception()
     return error
-
-
-def _call_site() -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FOLDERS):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _dropped(process: int, cluster: Cluster, order: Order, memory: Memory) -> None:

@@ -3,23 +3,18 @@
 Workers and the driver do the same with it: put the newest state into their own copy, in place.
 """
 
-import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from types import MemberDescriptorType
 from typing import Any
 
 from tensormap.distributed._pickling import dumps, loads
-
-_COLLECTIONS = (list, deque, dict, set)
+from tensormap.distributed._untracked import COLLECTIONS
 
 
 def require_state(value: Any, name: str) -> None:
     """Raise unless a worker's changes to `value` can be carried back."""
-    if isinstance(value, getattr(sys.modules.get("zarr"), "Array", ())):
-        raise TypeError(f"submit: {name} is a Zarr array; pass a view of rt.open_zarr(array)")
     known = hasattr(value, "__setstate__") or hasattr(value, "__dict__") or _slots(value)
-    if isinstance(value, Iterator) or not (known or type(value) in (*_COLLECTIONS, object)):
+    if isinstance(value, Iterator) or not (known or type(value) in (*COLLECTIONS, object)):
         raise TypeError(
             f"submit: the task may change {name} ({type(value).__name__}), and a worker's changes "
             "to such an object cannot be brought back; pass a list, or mark it tm.In"
@@ -32,7 +27,7 @@ def state_of(value: Any, members: Sequence[Any]) -> bytes:
     if hasattr(value, "__setstate__"):
         return dumps(value.__reduce_ex__(5)[2], labels)
     items = None
-    if isinstance(value, _COLLECTIONS):
+    if isinstance(value, COLLECTIONS):
         items = list(value.items() if isinstance(value, dict) else value)
     slots = {name: getattr(value, name) for name in _slots(value) if hasattr(value, name)}
     # As one: a class that travels by value can lose its slots on the way.
@@ -45,7 +40,7 @@ def restore(value: Any, members: Sequence[Any], data: Any) -> None:
         value.__setstate__(state)
         return
     items, attributes = state
-    if isinstance(value, _COLLECTIONS):
+    if isinstance(value, COLLECTIONS):
         value.clear()
         if isinstance(value, dict):
             for key, item in items:  # a Counter's update() would count the pairs

@@ -34,10 +34,14 @@ class Version:
 
     def keep(self, cluster: Cluster) -> None:
         """Its task has succeeded, so nothing can read what it displaced any more."""
-        for part, old in _see_through(self.displaced, ("void",)):
+        for part, old in self.predecessors():
             if old is not None:
                 old._shrink(part, cluster)
         self.state, self.displaced = "kept", []
+
+    def predecessors(self) -> Iterator[Piece]:
+        """What would be the newest here without it, as long as it is pending."""
+        return _see_through(self.displaced, ("void",))
 
     def void(self) -> None:
         self.state, self.key = "void", None

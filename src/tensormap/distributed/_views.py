@@ -95,6 +95,10 @@ def _form(view: Any, itemsize: int) -> Form | None:
         return Form(dtype_of(view, itemsize))
 
 
+def is_zarr(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("zarr"), "Array", ()))
+
+
 def _is_tensor(view: Any) -> bool:
     return isinstance(view, getattr(sys.modules.get("torch"), "Tensor", ()))
 

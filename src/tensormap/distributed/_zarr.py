@@ -34,14 +34,28 @@ def opened(source: Any) -> Any:
         source = zarr.open_array(os.fspath(source), mode="r+")
     if not isinstance(source, zarr.Array):
         raise TypeError(f"open_zarr: expected a zarr.Array or a path, not {type(source).__name__}")
-    store = source.store
-    if isinstance(store, MemoryStore) or (isinstance(store, ZipStore) and not store.read_only):
-        raise ValueError(f"open_zarr: workers cannot share a {type(store).__name__}; use a folder")
+    if not is_shared(source):
+        kind = type(source.store).__name__
+        raise ValueError(f"open_zarr: workers cannot share a {kind}; use a folder")
     if source.dtype.hasobject:
         raise TypeError(f"open_zarr: the elements of dtype {source.dtype} have no fixed size")
+    return _array_at(source, place_of(source), source.config)
+
+
+def is_shared(array: Any) -> bool:
+    """Whether a worker's handle reaches the same data as the driver's."""
+    store = array.store
+    return not isinstance(store, MemoryStore) and (
+        store.read_only or not isinstance(store, ZipStore)
+    )
+
+
+def place_of(array: Any) -> StorePath:
+    """Where the array is, whatever the working directory."""
+    store = array.store
     if isinstance(store, LocalStore):
         store = LocalStore(store.root.resolve(), read_only=store.read_only)
-    return _array_at(source, StorePath(store, source.path), source.config)
+    return StorePath(store, array.path)
 
 
 def alike(first: Any, second: Any) -> bool:
