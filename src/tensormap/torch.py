@@ -16,9 +16,8 @@ _DTYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
 def div(a: Tensor | float, b: Tensor | float) -> Tensor:
     """`a / b`, with gradients that do not overflow or underflow on the way to their values.
 
-    It broadcasts and promotes types as `torch.div` does, except that a Python number is first
-    rounded to the result's dtype. On the CPU the backward pass is `tm.div_grad`; on other devices
-    it is a formula in torch operations that keeps the same range.
+    It broadcasts and promotes types as `torch.div` does. On the CPU the backward pass is
+    `tm.div_grad`; on other devices it is a formula in torch operations that keeps the same range.
 
     Raises:
         TypeError: An argument is not a tensor or a real number, or is complex.
@@ -38,10 +37,22 @@ def div(a: Tensor | float, b: Tensor | float) -> Tensor:
         raise TypeError(f"div: a / b is {dtype}, but must be float16, bfloat16, float32 or float64")
     tensors = [x for x in (a, b) if isinstance(x, Tensor)]
     device = next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
-    # The compiler cannot trace a function with a forward derivative of its own.
-    divide: Any = _div if torch.compiler.is_compiling() else _Div.apply
-    quotient: Tensor = divide(_converted(a, dtype, device), _converted(b, dtype, device))
-    return quotient
+    # Like torch, do not round a scalar divisor to 16 bits, in which 100000 may be infinite.
+    would_round = not isinstance(b, Tensor) or (b.ndim == 0 and b.dtype != dtype)
+    working = torch.promote_types(dtype, torch.float32) if would_round else dtype
+    divide: Any = _div if _needs_bare_operator() else _Div.apply
+    dividend = _converted(a, dtype, device).to(working)
+    quotient: Tensor = divide(dividend, _converted(b, working, device))
+    return quotient.to(dtype)
+
+
+def _needs_bare_operator() -> bool:
+    """The compiler cannot trace `_Div` whole, but only `_Div` is right under other transforms."""
+    return (
+        torch.compiler.is_compiling()
+        and not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
+    )
 
 
 def _stand_in(x: Tensor | float) -> Tensor | float:

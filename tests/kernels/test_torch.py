@@ -172,3 +172,41 @@ def test_div_refuses_what_it_cannot_differentiate():
         div(torch.ones(2), np.ones(2))
     with pytest.raises(TypeError, match="complex64"):
         div(torch.ones(2, dtype=torch.cfloat), 2)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_a_scalar_divisor_is_not_rounded_to_16_bits(half):
+    a = torch.linspace(-1000, 1000, 999, dtype=half)
+    for b in 100_000, 0.1, torch.tensor(100_000), torch.tensor(0.1):
+        torch.testing.assert_close(div(a, b), a / b, rtol=0, atol=0)
+    temperature = torch.tensor(0.01, requires_grad=True)
+    div(torch.full((3,), 100, dtype=half), temperature).sum().backward()
+    assert temperature.grad.item() == pytest.approx(-3e6)
+
+
+def test_transforms_inside_a_compiled_function():
+    a, b = (x.detach() for x in leaves(((4,), (4,))))
+
+    def by_jvp(divide):
+        return torch.func.jvp(divide, (a, b), (a, -b))
+
+    def by_duals(divide):
+        ad = torch.autograd.forward_ad
+        with ad.dual_level():
+            return ad.unpack_dual(divide(a, ad.make_dual(b, a))).tangent
+
+    def by_grad(divide):
+        return torch.func.grad(lambda b: divide(a, b).sum())(b)
+
+    for derive in by_jvp, by_duals, by_grad:
+        compiled = torch.compile(derive, backend="aot_eager")
+        torch.testing.assert_close(compiled(div), derive(torch.div))
+
+
+def test_a_refused_call_does_not_spoil_a_saved_tensor():
+    x, saved = torch.ones(3, requires_grad=True), torch.full((3,), 2.0)
+    y = (x * saved).sum()
+    with pytest.raises(ValueError, match="output dx2 has shape"):
+        tm.div_grad(saved, saved, saved, out=(saved, torch.ones(4)))
+    y.backward()
+    assert x.grad.tolist() == [2, 2, 2]

@@ -118,6 +118,10 @@ void Argument::read_output(nb::handle object, const char* name) {
                        Py_TYPE(object.ptr())->tp_name);
 }
 
+void Argument::announce_write() const {
+  if (kind_ == Kind::tensor) tensor_support("announce_write")(object_);
+}
+
 void Argument::read_array(nb::object array, const char* name) {
   if (!PyArray_CheckExact(array.ptr()) && is_instance(array, "numpy.ma", "MaskedArray")) {
     nb::raise_type_error("div_grad: %s is a masked array, whose mask would be ignored", name);

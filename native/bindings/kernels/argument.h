@@ -17,6 +17,8 @@ class Argument {
   // These raise TypeError or ValueError, naming the argument.
   void read_input(nb::handle object, const char* name);
   void read_output(nb::handle object, const char* name);
+  // For an output, once the call can no longer be refused.
+  void announce_write() const;
 
   // A Python number has no dtype or kind of its own until it takes those of `other`, or, if that is
   // a number too, becomes a float64 array.

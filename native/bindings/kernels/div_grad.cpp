@@ -105,6 +105,7 @@ class DivGradCall final : public NativeCall {
       adopt(kDx1 + g);
     }
     check_outputs(call_);
+    for (int role : {kDx1, kDx2}) arguments_[role].announce_write();
   }
 
   void adopt(int role) {

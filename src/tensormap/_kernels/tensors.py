@@ -22,12 +22,14 @@ def describe(
     address = tensor.data_ptr()
     if not address and tensor.numel():
         raise ValueError(f"div_grad: {name} is a tensor with no memory behind it")
-    if output:
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise ValueError(f"div_grad: output {name} requires grad, but writing it records none")
-        # So that autograd notices if it had saved the old contents.
-        torch.autograd.graph.increment_version(tensor)
+    if output and tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"div_grad: output {name} requires grad, but writing it records none")
     return str(tensor.dtype).removeprefix("torch."), address, tensor.shape, tensor.stride()
+
+
+def announce_write(tensor: torch.Tensor) -> None:
+    """So that autograd notices if it had saved the old contents."""
+    torch.autograd.graph.increment_version(tensor)
 
 
 def wrap(array: npt.NDArray[Any]) -> torch.Tensor:
