@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from array import ArrayType
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,16 @@ class Memory:
     def bytes(self) -> NDArray[np.uint8]:
         """The same memory, with the `long_axes` and then an axis for an item's bytes."""
         return self._laid_over(self.places[None], self.array)
+
+    def extent(self) -> NDArray[np.uint8]:
+        """Every byte from its first to its last."""
+        low, high = self._bounds(None)
+        return _array_at(low, (high - low,), (1,), "|u1", self.array)
+
+    def bytes_in(self, extent: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """What `bytes()` would be in a copy of `extent()`."""
+        shift = extent.ctypes.data - self._bounds(None)[0]
+        return self._laid_over(self.places[None] + shift, extent)
 
     def long_axes(self) -> list[int]:
         """The axes along which the address changes."""
@@ -123,9 +134,16 @@ def whole_array(view: Any) -> Any:
     return whole
 
 
-def owns_memory(array: object) -> bool:
-    """Whether its memory lasts as long as it does. A mapping can be closed under an array."""
-    return _is_tensor(array) or (isinstance(array, np.ndarray) and array.flags.owndata)
+def keeps_memory(array: object) -> bool:
+    """Whether it is an array whose memory lasts as long as it does. A mapping can be closed."""
+    if not isinstance(array, np.ndarray):
+        return _is_tensor(array)
+    owner = array.base
+    if isinstance(owner, memoryview):  # which stops its object from being resized
+        owner = owner.obj
+        if isinstance(owner, bytearray | ArrayType):
+            return True
+    return array.flags.owndata or isinstance(owner, bytes) or keeps_memory(owner)
 
 
 def is_array(value: Any) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from tensormap._checker.memory import is_array
@@ -44,27 +45,52 @@ def _links(name: str, value: Any) -> list[tuple[str, Any]]:
         return [(name, value.__func__), ("self", value.__self__)]
     if kind is partial:
         return [(name, value.func)]  # its arguments are tracked
-    if kind in (list, tuple):
-        return [(f"{name}[{index}]", item) for index, item in enumerate(value[:_MOST_ITEMS])]
-    if kind is dict:
-        items = list(islice(value.items(), _MOST_ITEMS))
-        return [(f"{name}[{repr(k) if type(k) in (str, int) else '…'}]", v) for k, v in items]
-    if issubclass(kind, type | ModuleType):
+    if issubclass(kind, type | ModuleType):  # `_variables` takes what the code names in these
         return []
+    return [*_items(name, value), *_fields(name, value)]
+
+
+def _items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Through the built-in base, whose methods a subclass may have replaced."""
+    if issubclass(type(value), dict):
+        for key, item in list(islice(dict.items(value), _MOST_ITEMS)):
+            yield f"{name}[{repr(key) if type(key) in (str, int) else '…'}]", item
+    for base in list, tuple, deque:
+        if issubclass(type(value), base):
+            for index, item in enumerate(list(islice(base.__iter__(value), _MOST_ITEMS))):
+                yield f"{name}[{index}]", item
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     with suppress(AttributeError):
-        attributes = list(islice(object.__getattribute__(value, "__dict__").items(), _MOST_ITEMS))
-        return [(f"{name}.{key}", item) for key, item in attributes]
-    return []
+        attributes = object.__getattribute__(value, "__dict__")
+        for key, item in list(islice(attributes.items(), _MOST_ITEMS)):
+            yield f"{name}.{key}", item
+    for base in type(value).__mro__:
+        for key, slot in list(vars(base).items()) if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # not assigned yet
+                    yield f"{name}.{key}", slot.__get__(value)
 
 
 def _variables(fn: FunctionType) -> Iterator[tuple[str, Any]]:
+    """What the function's names stand for, and what it names inside modules and classes."""
+    names = dict.fromkeys(_names(fn.__code__))
+    for name, value in _bindings(fn, names):
+        yield name, value
+        if issubclass(type(value), type | ModuleType):
+            members = object.__getattribute__(value, "__dict__")
+            yield from ((f"{name}.{key}", members[key]) for key in names if key in members)
+
+
+def _bindings(fn: FunctionType, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
     code, defaults = fn.__code__, fn.__defaults__ or ()
     for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             yield name, cell.cell_contents
     yield from zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
     yield from (fn.__kwdefaults__ or {}).items()
-    yield from ((name, fn.__globals__[name]) for name in _names(code) if name in fn.__globals__)
+    yield from ((name, fn.__globals__[name]) for name in names if name in fn.__globals__)
 
 
 def _names(code: CodeType) -> Iterator[str]:

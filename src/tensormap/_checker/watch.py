@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensormap._checker.memory import Memory, memories, owns_memory, whole_array
+from tensormap._checker.memory import Memory, keeps_memory, memories, whole_array
 from tensormap._checker.reach import reachable_arrays
 from tensormap._checker.snapshot import Snapshot
 
@@ -51,11 +51,11 @@ class Watch:
         self._passed = {
             key: (weakref.ref(whole), label)
             for key, (whole, label) in reversed(passed.items())
-            if owns_memory(whole)
+            if keeps_memory(whole)
         }
         reached: dict[int, tuple[Any, str]] = {}
         for variable, view in reachable_arrays(fn):
-            if owns_memory(whole := whole_array(view)):
+            if keeps_memory(whole := whole_array(view)):
                 name = repr(variable) if view is whole else f"the array behind {variable!r}"
                 reached.setdefault(id(whole), (whole, name))
         watched, room = [], WATCHED_BYTES

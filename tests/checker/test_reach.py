@@ -1,0 +1,87 @@
+"""Which memory the checker finds and watches, whatever holds it."""
+
+import array
+import collections
+import dataclasses
+import mmap
+import pickle
+from types import ModuleType
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import tensormap as tm
+
+BORROWED = {
+    "unpickled": lambda: pickle.loads(pickle.dumps(np.zeros(4000), 4)),
+    "unpickled from a buffer": lambda: pickle.loads(pickle.dumps(np.zeros(4000), 5)),
+    "bytearray": lambda: np.frombuffer(bytearray(32)),
+    "array": lambda: np.frombuffer(array.array("d", [0] * 4)),
+    "memoryview": lambda: np.asarray(memoryview(np.zeros(4))),
+    "tensor": lambda: pytest.importorskip("torch").zeros(4).numpy(),
+}
+
+
+@pytest.mark.parametrize("source", BORROWED)
+def test_a_write_to_an_earlier_tasks_array_that_borrows_its_memory(source):
+    a, rt = BORROWED[source](), tm.Runtime(check=True)
+    rt.submit(np.sum, tm.In(a))
+    rt.submit(lambda: a.put(1, 7))
+    with pytest.raises(tm.CheckError, match=r"outside its declared views.*first at \[1\]"):
+        rt.close()
+
+
+def test_a_mapping_that_was_closed_is_not_read():
+    mapping = mmap.mmap(-1, 1 << 20)
+    a = np.ndarray(1 << 20, np.uint8, mapping)
+    with tm.Runtime(check=True) as rt:
+        rt.submit(np.sum, tm.In(a)).result()
+        mapping.close()
+        assert rt.submit(lambda: a.size).result() == 1 << 20
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    grid: np.ndarray
+    unset: int = dataclasses.field(init=False)
+
+
+def routes(a):
+    slotted, pair = Slotted(a), collections.namedtuple("Pair", "x y")(0, a)
+    table, queue = collections.defaultdict(list, k=a), collections.deque([a])
+    settings, state = type("Settings", (), {"grid": a}), ModuleType("state")
+    state.grid = a
+    return {
+        "'slotted.grid'": lambda: slotted.grid.put(1, 7),
+        "'pair[1]'": lambda: pair.y.put(1, 7),
+        "\"table['k']\"": lambda: table["k"].put(1, 7),
+        "'queue[0]'": lambda: queue[0].put(1, 7),
+        "'settings.grid'": lambda: settings.grid.put(1, 7),
+        "'state.grid'": lambda: state.grid.put(1, 7),
+    }
+
+
+@pytest.mark.parametrize("name", routes(np.zeros(4)))
+def test_a_write_through_any_holder_before_a_task_takes_the_array(name):
+    a, rt = np.zeros(4), tm.Runtime(check=True)
+    rt.submit(routes(a)[name])
+    rt.submit(np.sum, tm.In(a))
+    with pytest.raises(tm.CheckError) as caught:
+        rt.close()
+    assert f"wrote outside its declared views, to {name}, which task" in str(caught.value)
+
+
+def test_a_sliding_window_is_not_copied_out():
+    windows = sliding_window_view(np.zeros(2_000_000), 1_000_000)  # 8 TB, if it were
+    with tm.Runtime(check=True) as rt:
+        assert rt.submit(len, windows).result() == 1_000_001
+
+
+def test_a_write_under_a_sliding_window():
+    a, rt = np.zeros((8, 2)), tm.Runtime(check=True)
+    windows = sliding_window_view(a[::-1, 0], 4)
+    rt.submit(lambda windows, beside: beside.fill(1), windows, tm.Out(a[:, 1])).result()
+    rt.submit(lambda windows: a.put(2, 7), windows)
+    with pytest.raises(tm.CheckError, match=r"2 of 20 elements changed, the first at \[3, 3\]"):
+        rt.close()
