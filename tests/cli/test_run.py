@@ -149,3 +149,12 @@ def test_a_file_that_can_no_longer_be_written_fails_the_run_but_not_the_other(ru
     assert result.returncode == 1
     assert "its folder does not exist" in result.stderr
     assert (tmp_path / "t").exists()
+
+
+def test_files_beside_the_script_do_not_replace_the_reports_imports(python, tmp_path, written):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "html.py").write_text("raise SystemExit('not this one')")
+    (folder / "statistics.py").write_text("MINE = 1")
+    (folder / "main.py").write_text(START + WORK + "from statistics import MINE")
+    assert python("-m", "tensormap", "run", *BOTH, "project/main.py").returncode == 0
+    assert written() == (["fill", "sum"], 1)

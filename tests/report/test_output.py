@@ -61,3 +61,11 @@ def test_a_bad_path_is_named(write, name, kind, cause, tmp_path):
         write(f"{tmp_path}/{name}")
     assert str(caught.value) == f"cannot write '{tmp_path}/{name}': {cause}"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_number_is_not_a_path():
+    reader, writer = os.pipe()
+    with pytest.raises(TypeError, match="not int"):
+        tm.Graph().save_trace(writer)
+    os.close(writer)  # raises if it is closed already
+    os.close(reader)

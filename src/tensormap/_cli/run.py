@@ -7,7 +7,7 @@ import builtins
 import os
 import sys
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,8 @@ from tensormap._report.output import check_writable
 from tensormap._runtime.observe import observing
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from tensormap._runtime import Runtime
 
 _FAILED, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
@@ -47,6 +49,7 @@ def main(args: argparse.Namespace) -> int:
         _say(str(error))
         return _BAD_USAGE
     record, process, title = bool(paths) or not args.check, os.getpid(), Path(argv[0]).name
+    own_path = list(sys.path)
     status, runtimes = _run_observed(source, argv, record, args.check)
     if os.getpid() != process:  # a child that the script forked has come back through here
         return status
@@ -55,12 +58,23 @@ def main(args: argparse.Namespace) -> int:
     elif args.check and not status:
         _say(f"checked {count(sum(rt._next_id for rt in runtimes), 'task')}")
     if record:
-        graph = Graph(join([rt.graph._snapshot() for rt in runtimes]))
-        if not _save(graph, paths, title):
-            status = status or _FAILED
-        if graph.tasks and not args.check:
-            _say(f"what limited {title}\n\n{graph.summary()}")
+        with _importing_from(own_path):
+            graph = Graph(join([rt.graph._snapshot() for rt in runtimes]))
+            if not _save(graph, paths, title):
+                status = status or _FAILED
+            if graph.tasks and not args.check:
+                _say(f"what limited {title}\n\n{graph.summary()}")
     return status
+
+
+@contextmanager
+def _importing_from(path: list[str]) -> Iterator[None]:
+    """The report imports on use, and a file beside the script may be named html.py."""
+    scripts, sys.path = sys.path, path
+    try:
+        yield
+    finally:
+        sys.path = scripts
 
 
 def _read_script(argv: list[str]) -> bytes:

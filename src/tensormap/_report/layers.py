@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from itertools import pairwise
-from statistics import fmean
 from typing import NamedTuple
 
 _WAYPOINT = 0.25  # the height of a passing edge, where a node's is 1
@@ -48,7 +47,7 @@ def place(columns: list[int], edges: list[tuple[int, int]]) -> Placement:
         for column in sorted(points, reverse=bool(sweep % 2)):
             for point in points[column]:
                 if neighbours[point]:
-                    y[point] = fmean(y[other] for other in neighbours[point])
+                    y[point] = _mean([y[other] for other in neighbours[point]])
             points[column].sort(key=y.__getitem__)
             _spread(points[column], y, size, height)
     return Placement(height, y[: len(columns)], [[y[point] for point in route] for route in routes])
@@ -68,10 +67,15 @@ def _spread(points: list[int], y: list[float], size: list[float], height: float)
     for point in points:
         pools.append([y[point] - size[point] / 2 - used])
         used += size[point]
-        while len(pools) > 1 and fmean(pools[-2]) > fmean(pools[-1]):
+        while len(pools) > 1 and _mean(pools[-2]) > _mean(pools[-1]):
             pools[-2:] = [pools[-2] + pools[-1]]
-    gaps = [gap for pool in pools for gap in [min(max(fmean(pool), 0), height - used)] * len(pool)]
+    gaps = [gap for pool in pools for gap in [min(max(_mean(pool), 0), height - used)] * len(pool)]
     top = 0.0
     for point, gap in zip(points, gaps, strict=True):
         y[point] = gap + top + size[point] / 2
         top += size[point]
+
+
+def _mean(values: list[float]) -> float:
+    """Not from `statistics`, a name that programs give to modules of their own."""
+    return sum(values) / len(values)

@@ -25,6 +25,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     """A UTF-8 file that takes the place of `path` if the block ends without an error."""
+    path = os.fsdecode(path)  # refuses a number, which `open` would take for a descriptor and close
     with _naming(path):
         if _is_stream(path):
             with open(path, "w", encoding="utf-8") as file:
