@@ -58,7 +58,7 @@ ViewInfo read_array(PyObject* object, const PartSink& sink) {
     const nb::object mask = nb::getattr(object, "_mask", nb::none());
     if (PyArray_Check(mask.ptr())) sink(strided_of(reinterpret_cast<PyArrayObject*>(mask.ptr())));
   }
-  return {true, PyArray_ISWRITEABLE(array), true, false};
+  return {true, PyArray_ISWRITEABLE(array) != 0, true, false};
 }
 
 // NumPy's scalars are copies, but for an element of a structured array.

@@ -10,7 +10,7 @@ ViewInfo append_accesses(PyObject* object, bool write, std::vector<Access>& out)
   };
   if (PyArrayObject* array = as_plain_array(object)) {
     append(strided_of(array));
-    return {true, PyArray_ISWRITEABLE(array), true, false};
+    return {true, PyArray_ISWRITEABLE(array) != 0, true, false};
   }
   if (const Described* described = as_described(object)) {
     for (const Footprint& footprint : described->footprints) {
