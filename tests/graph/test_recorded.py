@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 import weakref
 from itertools import pairwise
 from xml.etree import ElementTree
@@ -172,3 +173,21 @@ def test_a_report_of_100_000_tasks_is_small(tmp_path):
     assert len(page) < 20e6
     assert "100,000 tasks in" in page
     assert page.count('class="node"') <= 100
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_an_array_from_a_future_has_its_edges_whenever_that_finishes(finished):
+    a, go = np.zeros(8), threading.Event()
+    with tm.Runtime(2, record=True) as rt:
+        half = rt.submit(lambda x: go.wait(60) and x[:4], a)
+        if finished:
+            go.set()
+            half.result()
+        rt.submit(np.copyto, tm.Out(half), 1.0)
+        rt.submit(np.sum, tm.In(half))
+        rt.submit(np.sum, tm.In(a[3:]))
+        rt.submit(np.sum, tm.In(a[4:]))
+        go.set()
+    g = rt.graph
+    assert g.edges == [(0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (0, 4)]
+    assert str(g.why(1, 3)).endswith("element [3] of argument 1 is element [0] of argument 1")

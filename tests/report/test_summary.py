@@ -108,3 +108,11 @@ def test_usage_matches_a_count_of_every_second(plan):
     usage = measure_usage(graph(*tasks, workers=3)._analysis())
     shares = [usage.working, usage.starting, usage.unsubmitted, usage.blocked]
     assert shares == pytest.approx(seconds / seconds.sum())
+
+
+def test_an_unmarked_out_keyword_is_not_taken_for_an_input():
+    total = np.zeros(4)
+    with tm.capture() as g:
+        for _ in range(8):
+            g.submit(np.add, 1, 1, out=total)
+    assert "Unmarked" not in g.summary()

@@ -114,7 +114,10 @@ def _access(task: int, argument: Argument) -> str:
 def _element(argument: Argument, index: tuple[int, ...]) -> str:
     if isinstance(argument.view, Region):
         return f"byte {index[0]} of {argument.name}"
-    return f"{argument.name}[{', '.join(map(str, index)) or '()'}]"
+    subscript = f"[{', '.join(map(str, index)) or '()'}]"
+    if argument.name.startswith("argument "):
+        return f"element {subscript} of {argument.name}"
+    return argument.name + subscript
 
 
 def _title(analysis: Analysis, task: int) -> str:

@@ -181,7 +181,8 @@ def _unmarked(analysis: Analysis, cost: float) -> Iterator[Finding]:
 
     def guessed(argument: Argument) -> bool:
         is_array = not isinstance(argument.view, Region)
-        return is_array and argument.mode == "InOut" and not argument.marked
+        may_be_input = argument.name.partition("[")[0] != "out"
+        return is_array and may_be_input and argument.mode == "InOut" and not argument.marked
 
     for a, b in pairwise(analysis.critical_path[:_EDGES_EXAMINED]):
         pairs = list(conflicts(tasks[a], tasks[b], "exact"))

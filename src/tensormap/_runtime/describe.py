@@ -10,6 +10,7 @@ from tensormap._layout import LogicalTensor, Region
 from tensormap._native.runtime import Recorder, phantom, usable_cpus
 from tensormap._runtime.calls import Call, name_of, parameter_name
 from tensormap._runtime.future import Future
+from tensormap._runtime.tracking import Promised, Tracked
 
 # An argument as it is noted while tasks run: its name or position, its mode, whether it was marked,
 # its allocation, and its layout. That is bytes for a plain array, since a tensor is slow to build.
@@ -29,14 +30,27 @@ class Description(NamedTuple):
 def describe(
     task: Future[Any], call: Call, futures: Iterable[int], recorder: Recorder
 ) -> Description:
-    arguments: list[Noted] = []
-    for item in call.tracked:
-        view = item.view
-        allocation, words = recorder.note(view)
-        layout = words or (view if isinstance(view, Region) else LogicalTensor.of(view))
-        arguments.append((item.name, item.mode, item.marked, allocation, layout))
+    arguments = [_noted(item, recorder) for item in call.tracked]
     sources = tuple(sorted(set(futures)))
     return Description(name_of(call.fn), task._location, arguments, sources, task._native)
+
+
+def describe_result(description: Description, promised: Promised, recorder: Recorder) -> None:
+    """Add what a future brings to its taker's arguments, once that is known."""
+
+    def add(future: Future[Any]) -> None:
+        if future._state == "done":
+            received = promised.tracked_in_result()
+            description.arguments.extend([_noted(item, recorder) for item in received])
+
+    promised.future.add_done_callback(add)
+
+
+def _noted(item: Tracked, recorder: Recorder) -> Noted:
+    view = item.view
+    allocation, words = recorder.note(view)
+    layout = words or (view if isinstance(view, Region) else LogicalTensor.of(view))
+    return item.name, item.mode, item.marked, allocation, layout
 
 
 def new_recording(tasks: list[TaskRecord], **settings: Any) -> Recording:

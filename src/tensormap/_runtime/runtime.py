@@ -19,7 +19,7 @@ from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._native.runtime import MOST_WORKERS, Engine, Recorder, usable_cpus
 from tensormap._runtime import lifetime, overtaking, resizable
 from tensormap._runtime.calls import Call, bind, name_of
-from tensormap._runtime.describe import describe, new_recording, read_log
+from tensormap._runtime.describe import describe, describe_result, new_recording, read_log
 from tensormap._runtime.future import Future, TaskSkipped
 from tensormap._runtime.gate import Gate
 from tensormap._runtime.observe import observers
@@ -204,6 +204,8 @@ class Runtime(Engine):
         record = None
         if self._recorder is not None and not self._recorder.full:
             record = describe(task, call, after, self._recorder)
+            for promised in unknown:
+                describe_result(record, promised, self._recorder)
 
         def enqueue() -> Future[Any]:
             self._enqueue(task, accesses(call.tracked), after, record)
