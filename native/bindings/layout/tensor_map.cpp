@@ -54,7 +54,15 @@ void init(SharedMap* self, nb::handle capacity, nb::handle method) {
   named("TensorMap", [&] {
     std::optional<size_t> entries;
     if (!capacity.is_none()) entries = to_unsigned(capacity, "capacity");
-    new (self) SharedMap(entries, to_method(method));
+    try {
+      new (self) SharedMap(entries, to_method(method));
+    } catch (const std::bad_alloc&) {
+      if (!entries) throw;
+      PyErr_Format(PyExc_MemoryError,
+                   "TensorMap: no memory for a capacity of %zu; with None the map grows as needed",
+                   *entries);
+      throw nb::python_error();
+    }
   });
 }
 

@@ -17,7 +17,7 @@ def to_dtype(spec: Any) -> np.dtype[Any]:
     size = None
     if type(spec).__module__ == "torch":
         spec, size = str(spec).removeprefix("torch."), spec.itemsize
-    with suppress(TypeError):
+    with suppress(TypeError, ValueError, SyntaxError):  # NumPy parses some strings as Python
         return cast("np.dtype[Any]", np.dtype(spec))
     if isinstance(spec, str):
         with suppress(ImportError, AttributeError, TypeError):

@@ -184,7 +184,10 @@ def _unused_if_huge(stride: int) -> int:
 
 def _slice_axis(item: slice, size: int, stride: int) -> tuple[int, int, int]:
     """The offset, size and stride that a slice leaves of an axis."""
-    chosen = range(size)[item]
+    try:
+        chosen = range(size)[item]
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"LogicalTensor: {item} is no index: {error}") from None
     if not chosen:
         return 0, 0, stride
     return chosen.start * stride, len(chosen), _unused_if_huge(chosen.step * stride)
