@@ -115,8 +115,19 @@ PATTERNS: dict[str, Callable[[int], list[np.ndarray]]] = {
     "3-D blocks": lambda count: blocks(count, 3, 8),
 }
 
-# The map knows a view that was inserted, and has to search for any other.
-QUERIES = "an inserted view", "half of one"
+
+def moved(view: np.ndarray) -> np.ndarray:
+    offset = view.ctypes.data - view.base.ctypes.data + view.itemsize
+    return np.ndarray(view.shape, view.dtype, view.base, offset, view.strides)
+
+
+# The map finds the first by hash and the second through its tile, and must search for the third,
+# which also overlaps the next view. map_timer.cpp has them in the same order.
+QUERIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "an inserted view": lambda view: view[:],
+    "half of one": lambda view: view[: len(view) // 2],
+    "one moved by an element": moved,
+}
 
 
 def filled(views: Sequence[np.ndarray]) -> tm.TensorMap:
@@ -127,27 +138,29 @@ def filled(views: Sequence[np.ndarray]) -> tm.TensorMap:
 
 
 def lookups(
-    deps: tm.TensorMap, views: Sequence[np.ndarray], half: int, count: int
+    deps: tm.TensorMap, views: Sequence[np.ndarray], query: str, count: int
 ) -> Callable[[], object]:
     """`count` lookups of views drawn at random."""
-    tasks = random.Random(1).choices(range(len(views)), k=count)
+    tasks = random.Random(1).choices(range(len(views) - 1), k=count)
     # A fresh object for each query, so that reading the queries costs the same at both sizes.
-    queries = [views[task][: len(views[task]) >> half] for task in tasks]
-    assert list(map(deps.lookup_all, queries)) == [[task] for task in tasks]
+    queries = [QUERIES[query](views[task]) for task in tasks]
+    for task, found in zip(tasks, map(deps.lookup_all, queries), strict=True):
+        assert task in found
+        assert (len(found) > 1) == (QUERIES[query] is moved)
     return each(deps.lookup_all, queries)
 
 
 def scaling() -> None:
-    def cell(maps: Sequence[tuple[tm.TensorMap, list[np.ndarray]]], half: int, count: int) -> str:
-        calls = {str(len(views)): lookups(deps, views, half, count) for deps, views in maps}
+    def cell(maps: Sequence[tuple[tm.TensorMap, list[np.ndarray]]], query: str, count: int) -> str:
+        calls = {str(len(views)): lookups(deps, views, query, count) for deps, views in maps}
         few, many = (time / count for time in best_times(calls, seconds=0.01).values())
         return f"{duration(few)} → {duration(many)}: {many / few:.1f}x, {verdict(many <= 3 * few)}"
 
     def rows() -> Iterator[Sequence[object]]:
         for name, pattern in PATTERNS.items():
             maps = [(filled(views), views) for views in map(pattern, (100, 100_000))]
-            for half, query in enumerate(QUERIES):
-                yield name, query, cell(maps, half, 1000), cell(maps, half, 20_000)
+            for query in QUERIES:
+                yield name, query, cell(maps, query, 1000), cell(maps, query, 20_000)
 
     header = "Views", "Query", "1,000 random queries, repeated", "20,000 random queries, repeated"
     table("`lookup_all` among 100 → 100,000 live views; 3x at most", header, rows())
@@ -156,8 +169,8 @@ def scaling() -> None:
 def chain() -> None:
     def rows() -> Iterator[Sequence[object]]:
         words = list(array_words(PATTERNS["2-D tiles"](16_384)))
-        for half, query in enumerate(QUERIES):
-            indexed, walked = (native(how, half, words=words)[0] for how in ("index", "chain"))
+        for kind, query in enumerate(QUERIES):
+            indexed, walked = (native(how, kind, words=words)[0] for how in ("index", "chain"))
             ratio = walked / indexed
             yield query, duration(indexed), duration(walked), f"{ratio:.0f}x", verdict(ratio >= 300)
 

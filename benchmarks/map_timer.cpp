@@ -80,25 +80,31 @@ class Input {
   std::deque<std::vector<tm_step>> histories_;
 };
 
-// Inserts disjoint views of one shape, and looks up each, or its first half, in random order.
-void time_lookups(tm_map* map, size_t calls, bool halves) {
+enum Query { kInserted, kHalf, kMoved };
+
+// Inserts disjoint views of one shape, and looks them up in random order.
+void time_lookups(tm_map* map, size_t calls, Query query) {
   const Input input;
   const auto& views = input.views;
   for (size_t i = 0; i < views.size(); ++i) must(tm_map_insert(map, &views[i], i));
   std::mt19937 random(1);
   std::vector<std::pair<uint64_t, int64_t>> queries(calls);
-  for (auto& [task, offset] : queries) offset = views[task = random() % views.size()].offset;
   tm_view view = views[0];
+  for (auto& [task, offset] : queries) {
+    task = random() % (views.size() - 1);
+    offset = views[task].offset + (query == kMoved ? view.itemsize : 0);
+  }
   std::vector<int64_t> shape(view.shape, view.shape + view.ndim);
-  if (halves) shape[0] /= 2;
+  if (query == kHalf) shape[0] /= 2;
   view.shape = shape.data();
   std::printf("%g\n", best_time(calls, [&] {
                 for (const auto& [task, offset] : queries) {
-                  uint64_t found;
+                  uint64_t found[3];
                   size_t count;
                   view.offset = offset;
-                  must(tm_map_lookup_all(map, &view, &found, 1, &count));
-                  if (count != 1 || found != task) std::abort();
+                  must(tm_map_lookup_all(map, &view, found, 3, &count));
+                  if ((count > 1) != (query == kMoved) || !std::count(found, found + count, task))
+                    std::abort();
                 }
               }));
 }
@@ -190,10 +196,10 @@ int main(int argc, char** argv) {
   const std::string command = argc > 1 ? argv[1] : "";
   const auto number = [&](int i) { return i < argc ? std::atoll(argv[i]) : 0; };
   if (command == "index") {
-    time_lookups(make_map().get(), 100'000, number(2));
+    time_lookups(make_map().get(), 100'000, Query(number(2)));
   } else if (command == "chain") {
     tm_map map{{std::nullopt, Method::exact, SIZE_MAX}};
-    time_lookups(&map, 500, number(2));
+    time_lookups(&map, 500, Query(number(2)));
   } else if (command == "methods") {
     time_methods();
   } else if (command == "stencil") {

@@ -313,18 +313,27 @@ void TensorMap::insert(TaskId task, std::span<const Access> writes) {
 
 // Lookups.
 
-// Fills found_ without a search, if the footprint itself was written and has few neighbours.
+// Fills found_ without a search, if the footprint itself or a tile that holds it was written, and
+// has few neighbours: whatever overlaps the footprint is one of those.
 bool TensorMap::recall_producers(const Footprint& footprint) {
-  if (index_.chains_only() || !index_.has_span_of(footprint)) return false;
-  const Id id = index_.find(footprint, true);
+  if (index_.chains_only()) return false;
+  const Id self = index_.has_span_of(footprint) ? index_.find(footprint, true) : kNoId;
+  const Id id = self != kNoId ? self : tilings_.tile_holding(footprint);
   if (id == kNoId) return false;
   Node& node = index_[id];
   if (!lists_.known(node) || node.neighbours.size > kFewNodes) return false;
-  found_.assign(1, {id, true, true, node.generation});
+  found_.assign(1, {id, true, id == self, node.generation});
   for (const Neighbour& other : neighbours_of(id)) {
-    if (index_[other.node].write) found_.push_back(other);
+    if (!index_[other.node].write) continue;
+    if (id == self || conflict(footprint, index_.footprint_of(other.node))) found_.push_back(other);
   }
   return true;
+}
+
+// After a search for the producers of `footprint`.
+void TensorMap::study_found(const Footprint& footprint) {
+  // A cheap method's false alarms for a view need not be among those for its tile.
+  if (method_ == Method::exact && !index_.chains_only()) tilings_.study(footprint, found_);
 }
 
 void TensorMap::lookup_all(std::span<const Access> reads, std::vector<TaskId>& producers) {
@@ -332,9 +341,13 @@ void TensorMap::lookup_all(std::span<const Access> reads, std::vector<TaskId>& p
   producers.clear();
   for (const Access& read : reads) {
     if (read.footprint.empty()) continue;
-    if (!recall_producers(read.footprint)) search(read.footprint, false, Want::overlap);
-    for (const Neighbour& other : found_)
+    if (!recall_producers(read.footprint)) {
+      search(read.footprint, false, Want::overlap);
+      study_found(read.footprint);
+    }
+    for (const Neighbour& other : found_) {
       ring_.append_tasks(index_[other.node].entries, 0, producers);
+    }
   }
   sort_distinct(producers);
   std::reverse(producers.begin(), producers.end());
@@ -360,6 +373,7 @@ std::optional<TaskId> TensorMap::newest_producer(const Footprint& footprint) {
       }
     }
     sift(footprint, false, Want::overlap);
+    study_found(footprint);
   }
   std::optional<TaskId> newest;
   for (const Neighbour& other : found_) {

@@ -3,7 +3,8 @@
 // An entry is one access of one live task. Entries lie in a ring (entry_ring.h) and are chained,
 // newest first, from the node of their footprint (footprint_index.h). A node remembers the nodes
 // that it conflicts with (neighbour_lists.h), so a footprint that was seen before costs a hash
-// lookup and a walk over the entries that become its edges.
+// lookup and a walk over the entries that become its edges. So does a lookup of part of a tile
+// (tilings.h).
 //
 // A node whose entries are all gone is idle. It stays, since loops come back, until it has cost
 // more than it is likely to save: others have stepped over it too often, or idle nodes outnumber
@@ -26,6 +27,7 @@
 #include "map/entry_ring.h"
 #include "map/footprint_index.h"
 #include "map/neighbour_lists.h"
+#include "map/tilings.h"
 
 namespace tensormap {
 
@@ -111,6 +113,7 @@ class TensorMap {
   void find_covered(Id id, std::span<const Neighbour> neighbours);
 
   bool recall_producers(const Footprint& footprint);
+  void study_found(const Footprint& footprint);
   std::optional<TaskId> newest_producer(const Footprint& footprint);
 
   std::optional<size_t> capacity_;
@@ -118,6 +121,7 @@ class TensorMap {
   EntryRing ring_;
   FootprintIndex index_;
   NeighbourLists lists_{index_};
+  Tilings tilings_{index_};
   TaskId newest_task_ = 0;
   TaskId alive_ = 0;
   uint32_t call_ = 0;  // numbers the calls, to mark nodes without having to unmark them

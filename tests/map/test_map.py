@@ -1,6 +1,8 @@
 """`TensorMap`: known faults of such maps, its capacity, the work that it does, and its errors."""
 
 import itertools
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -160,7 +162,14 @@ def test_a_lookup_among_thousands_tests_only_what_overlaps(views):
     assert before < 100  # only while the first few are in a chain
     for task in tasks:
         assert deps.lookup_all(tiles[task][1:3]) == deps.lookup_all(tiles[task]) == [task]
-    assert deps.stats()["candidates"] - before == len(tasks)
+    stats = deps.stats()
+    assert stats["candidates"] - before == stats["searches"] - len(tiles) <= len(tasks)
+    for task in tasks[:-1]:  # no tile holds these
+        moved = tiles[task].as_strided(
+            tiles[task].shape, tiles[task].strides, tiles[task].offset + 1
+        )
+        before = deps.stats()["candidates"]
+        assert len(deps.lookup_all(moved)) == deps.stats()["candidates"] - before > 1
 
 
 def test_lookup_does_not_test_every_producer():
@@ -234,6 +243,18 @@ def test_threads_may_share_a_map():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(use, range(4), timeout=60))
     assert len(deps) == 1 + 4 * 2 * 500
+
+
+def test_a_capacity_that_the_system_refuses_is_named():
+    script = (
+        "import resource, tensormap as tm\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (2**33, 2**33))\n"
+        "tm.TensorMap(2**28)"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=60, check=False
+    )
+    assert "MemoryError: TensorMap: no memory for a capacity of 268435456" in result.stderr
 
 
 @pytest.mark.parametrize(
