@@ -110,14 +110,14 @@ def time_there_and_back(client, n, band, steps):
 def speed(where, measure, cases):
     def rows(client):
         for n, steps in cases:
-            ours, theirs = np.min([measure(client, n, n // 8, steps) for _ in range(3)], axis=0)
+            ours, theirs = np.min([measure(client, n, n // 8, steps) for _ in range(5)], axis=0)
             times = map(harness.duration, (ours, theirs))
             yield f"{n}²", steps, *times, f"{ours / theirs:.2f}", harness.verdict(ours <= theirs)
 
     header = "Grid", "Steps", "DaskRuntime", "map_overlap", "Ratio", "Target: at most 1"
     with local_client() as client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")  # from_array's
-        harness.table(f"Jacobi in 8 bands, {where}: best of 3", header, rows(client))
+        harness.table(f"Jacobi in 8 bands, {where}: best of 5", header, rows(client))
 
 
 def bytes_sent(client):

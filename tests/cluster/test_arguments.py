@@ -174,6 +174,23 @@ def test_marked_objects_are_changed_in_place(rt):
     assert counts["array"] is a
 
 
+def test_the_arrays_of_a_marked_object_are_written_in_place(rt):
+    def step(model):
+        model.tile += model.parts[0]
+        model.parts[0] += 1
+        model.fresh = model.tile * 10
+
+    a = np.ones(4)
+    model = types.SimpleNamespace(tile=a[:2], parts=[a[2:]], fresh=np.zeros(1))
+    for _ in range(2):
+        double(a)
+        rt.submit(step, tm.InOut(model))
+    assert rt.submit(lambda model: model.tile.sum(), tm.In(model)).result() == 28
+    rt.wait(model)
+    assert (a.tolist(), model.fresh.tolist()) == ([14, 14, 7, 7], [140, 140])
+    assert model.tile.base is a
+
+
 def test_futures_as_arguments(rt, gate):
     a = np.zeros(3)
     made = rt.submit(lambda: gate() or np.arange(3.0))
@@ -393,6 +410,13 @@ if __name__ == "__main__":
         os.waitpid(child, 0)
     print(total.result(), rt.client.status)
 """
+
+
+def test_a_script_with_no_main_guard_is_told_so(tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT.replace('__name__ == "__main__"', "True"))
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100)
+    assert run.returncode
+    assert "must start the runtime under" in run.stderr
 
 
 def test_a_script_with_its_own_cluster_and_a_fork(tmp_path):

@@ -262,7 +262,14 @@ def _checked(client: Any) -> Any:
 def _start_local(owned: ExitStack) -> Any:
     untyped: Any = distributed
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    cluster = untyped.LocalCluster(host="127.0.0.1", scheduler_kwargs=options)
+    try:
+        cluster = untyped.LocalCluster(host="127.0.0.1", scheduler_kwargs=options)
+    except RuntimeError as error:
+        error.add_note(
+            "DaskRuntime: worker processes import the main script, so it must start the runtime "
+            'under `if __name__ == "__main__":`'
+        )
+        raise
     owned.callback(cluster.close)
     client = untyped.Client(cluster, set_as_default=False)
     owned.callback(client.close)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from tensormap._runtime.tracking import Tracked, track
 from tensormap.distributed._cluster import Key
+from tensormap.distributed._state import attributes_of
 from tensormap.distributed._versions import Piece, Storage
 
 
@@ -13,7 +16,7 @@ class ObjectStorage(Storage):
         self.value = value
         # A legacy generator's state includes its bit generator's, which may be newer.
         self.order = 0 if hasattr(value, "_bit_generator") else 1
-        inside = track(value, "InOut", "")
+        inside = with_attributes(track(value, "InOut", ""))
         self.members = [item.value for item in inside if item.value is not value]
 
     def newest(self) -> Key | None:
@@ -26,6 +29,18 @@ class ObjectStorage(Storage):
 
 def _key(piece: Piece) -> Key | None:
     return piece[1].key if piece[1] else None
+
+
+def with_attributes(tracked: list[Tracked]) -> list[Tracked]:
+    """Add the arrays among the objects' attributes, so that they are written and not replaced."""
+    return tracked + [
+        held._replace(mode="In") if item.mode == "In" else held
+        for item in tracked
+        if not item.is_view
+        for name, attribute in attributes_of(item.value).items()
+        for held in track(attribute, None, f"{item.name}.{name}")
+        if type(held.value) is np.ndarray and not held.value.dtype.hasobject
+    ]
 
 
 def stateful_parts(item: Tracked) -> list[Any]:

@@ -14,7 +14,12 @@ from tensormap.distributed._fragments import cut
 from tensormap.distributed._host import FileUse
 from tensormap.distributed._job import Job, Stateful, Taken, Write, ambient, run
 from tensormap.distributed._memory import Memory
-from tensormap.distributed._objects import ObjectStorage, holds_only_arrays, stateful_parts
+from tensormap.distributed._objects import (
+    ObjectStorage,
+    holds_only_arrays,
+    stateful_parts,
+    with_attributes,
+)
 from tensormap.distributed._order import Task
 from tensormap.distributed._pickling import dumps, dumps_call, pickled_once
 from tensormap.distributed._state import require_state
@@ -75,7 +80,7 @@ class Plan:
         self._objects: dict[int, _Object] = {}
         self._by_value: list[Block] = []
         self._unmarked = unmarked(call)
-        given = call.tracked + [
+        given = with_attributes(call.tracked) + [
             Tracked(value, "In" if value.read_only else "InOut", False, name, is_view=False)
             for name, value in self._unmarked
             if memory.must_track(value)

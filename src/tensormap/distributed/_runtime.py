@@ -25,6 +25,7 @@ from tensormap.distributed._cluster import Cluster
 from tensormap.distributed._future import ClusterFuture
 from tensormap.distributed._interrupts import uninterrupted
 from tensormap.distributed._memory import Memory
+from tensormap.distributed._objects import with_attributes
 from tensormap.distributed._order import Order, Task
 from tensormap.distributed._plan import Plan, with_covers
 from tensormap.distributed._results import Results, travels_as_value
@@ -290,8 +291,9 @@ class DaskRuntime:
             self._memory.bring_home(None)
 
     def _tracked(self, view: Any, mode: Mode) -> list[Tracked]:
+        tracked = with_attributes(track(view, mode, "the view"))
         with self._memory.turn:
-            return [*map(self._memory.as_view, track(view, mode, "the view"))]
+            return [*map(self._memory.as_view, tracked)]
 
     def _release(self) -> None:
         self._finalizer.detach()

@@ -29,9 +29,13 @@ def state_of(value: Any, members: Sequence[Any]) -> bytes:
     items = None
     if isinstance(value, COLLECTIONS):
         items = list(value.items() if isinstance(value, dict) else value)
+    return dumps((items, attributes_of(value)), labels)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Slots among them: a class that travels by value can lose its slots on the way."""
     slots = {name: getattr(value, name) for name in _slots(value) if hasattr(value, name)}
-    # As one: a class that travels by value can lose its slots on the way.
-    return dumps((items, getattr(value, "__dict__", {}) | slots), labels)
+    return {**getattr(value, "__dict__", {}), **slots}
 
 
 def restore(value: Any, members: Sequence[Any], data: Any) -> None:
