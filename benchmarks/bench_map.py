@@ -117,7 +117,7 @@ PATTERNS: dict[str, Callable[[int], list[np.ndarray]]] = {
 
 
 def moved(view: np.ndarray) -> np.ndarray:
-    offset = view.ctypes.data - view.base.ctypes.data + view.itemsize
+    offset = view.ctypes.data - view.base.ctypes.data + 1
     return np.ndarray(view.shape, view.dtype, view.base, offset, view.strides)
 
 
@@ -126,7 +126,7 @@ def moved(view: np.ndarray) -> np.ndarray:
 QUERIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "an inserted view": lambda view: view[:],
     "half of one": lambda view: view[: len(view) // 2],
-    "one moved by an element": moved,
+    "one moved by a byte": moved,
 }
 
 

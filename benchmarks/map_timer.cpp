@@ -92,7 +92,7 @@ void time_lookups(tm_map* map, size_t calls, Query query) {
   tm_view view = views[0];
   for (auto& [task, offset] : queries) {
     task = random() % (views.size() - 1);
-    offset = views[task].offset + (query == kMoved ? view.itemsize : 0);
+    offset = views[task].offset + (query == kMoved);
   }
   std::vector<int64_t> shape(view.shape, view.shape + view.ndim);
   if (query == kHalf) shape[0] /= 2;
