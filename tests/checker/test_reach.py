@@ -85,3 +85,23 @@ def test_a_write_under_a_sliding_window():
     rt.submit(lambda windows: a.put(2, 7), windows)
     with pytest.raises(tm.CheckError, match=r"2 of 20 elements changed, the first at \[3, 3\]"):
         rt.close()
+
+
+def test_a_tensor_whose_storage_was_freed_is_not_read():
+    shard = pytest.importorskip("torch").ones(1000)[10:]
+    with tm.Runtime(check=True) as rt:
+        rt.submit(len, shard).result()
+        shard.untyped_storage().resize_(0)
+        assert rt.submit(lambda: len(shard)).result() == 990
+
+
+def test_looking_for_arrays_runs_none_of_the_programs_code():
+    class Lazy(dict):
+        def refuse(self, *args):
+            raise AssertionError("loaded")
+
+        __dict__, items, __iter__, __getattr__ = property(refuse), refuse, refuse, refuse
+
+    lazy = Lazy(k=1)
+    with tm.Runtime(check=True) as rt:
+        assert rt.submit(lambda: len(lazy)).result() == 1

@@ -101,6 +101,8 @@ class Memory:
 
 def memories(view: Any) -> list[Memory]:
     """The pieces of host memory behind a view: none if it is empty, two if it is masked."""
+    if is_array(view) and _is_tensor(view) and _is_freed(view):
+        return []
     found: list[Memory] = []
     parts = parts_of(view)
 
@@ -157,6 +159,11 @@ def is_array(value: Any) -> bool:
 def _is_tensor(view: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(view, torch.Tensor)
+
+
+def _is_freed(tensor: Any) -> bool:
+    """Sharded training resizes a storage to nothing, and leaves the tensor its shape."""
+    return not tensor.untyped_storage().nbytes()
 
 
 def _array_at(

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from tensormap._checker.memory import is_array
@@ -53,7 +60,7 @@ def _links(name: str, value: Any) -> list[tuple[str, Any]]:
 def _items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Through the built-in base, whose methods a subclass may have replaced."""
     if issubclass(type(value), dict):
-        for key, item in list(islice(dict.items(value), _MOST_ITEMS)):
+        for key, item in _entries(value):
             yield f"{name}[{repr(key) if type(key) in (str, int) else '…'}]", item
     for base in list, tuple, deque:
         if issubclass(type(value), base):
@@ -62,15 +69,21 @@ def _items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    with suppress(AttributeError):
-        attributes = object.__getattribute__(value, "__dict__")
-        for key, item in list(islice(attributes.items(), _MOST_ITEMS)):
-            yield f"{name}.{key}", item
-    for base in type(value).__mro__:
-        for key, slot in list(vars(base).items()) if "__slots__" in vars(base) else ():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):  # not assigned yet
-                    yield f"{name}.{key}", slot.__get__(value)
+    """Through built-in descriptors alone, since even `__dict__` can be a property."""
+    for members in map(vars, type(value).__mro__):
+        for key in list(members) if "__slots__" in members else ["__dict__"]:
+            if type(members.get(key)) not in (GetSetDescriptorType, MemberDescriptorType):
+                continue
+            with suppress(AttributeError):  # a slot that is not assigned yet
+                field = members[key].__get__(value)
+                if key != "__dict__":
+                    yield f"{name}.{key}", field
+                elif issubclass(type(field), dict):
+                    yield from ((f"{name}.{k}", item) for k, item in _entries(field))
+
+
+def _entries(table: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return list(islice(dict.items(table), _MOST_ITEMS))
 
 
 def _variables(fn: FunctionType) -> Iterator[tuple[str, Any]]:
