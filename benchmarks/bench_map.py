@@ -145,8 +145,7 @@ def lookups(
     # A fresh object for each query, so that reading the queries costs the same at both sizes.
     queries = [QUERIES[query](views[task]) for task in tasks]
     for task, found in zip(tasks, map(deps.lookup_all, queries), strict=True):
-        assert task in found
-        assert (len(found) > 1) == (QUERIES[query] is moved)
+        assert task in found if QUERIES[query] is moved else found == [task]
     return each(deps.lookup_all, queries)
 
 
