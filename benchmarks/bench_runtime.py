@@ -92,18 +92,26 @@ def drop_the_gil_often(x: Any, repeats: int) -> None:
         np.negative(x, out=x)  # NumPy drops the GIL from 500 elements on
 
 
+def _per_call(task: Callable[..., None], length: float, seconds: float) -> tuple[float, float]:
+    """Seconds per call in order and as a task, with the task sized to take `length` in order."""
+    rows, repeats = list(np.ones((WIDTH, 2048))), 1000
+    in_order = best_times({"": partial(task, rows[0], repeats)}, 40, 0.002)[""]
+    for _ in range(3):  # the machine's speed may change after the sizing
+        repeats = round(repeats * length / in_order)
+        calls = [(row, repeats) for row in rows] * round(seconds / length / WIDTH)
+        runs = {run.__name__: partial(run, task, calls) for run in (_in_order, _as_tasks)}
+        in_order, ours = (best / len(calls) for best in best_times(runs, 15, 0).values())
+        if 0.9 < in_order / length < 1.2:
+            break
+    return in_order, ours
+
+
 def _gil_rows() -> Iterator[tuple[str, ...]]:
-    rows = list(np.ones((WIDTH, 2048)))
     for name, task in (("holds the GIL", hold_the_gil), ("drops it often", drop_the_gil_often)):
-        each = best_times({"": partial(task, rows[0], 1000)}, 40, 0.002)[""] / 1000
         for length in (10e-6, 30e-6, 100e-6):
-            repeats, steps = round(length / each), round(0.04 / length / WIDTH)
-            calls = [(row, repeats) for row in rows] * steps
-            runs = {"in order": _in_order, "tensormap": _as_tasks}
-            times = best_times({key: partial(run, task, calls) for key, run in runs.items()}, 15, 0)
-            ratio = times["tensormap"] / times["in order"]
-            costs = (duration(seconds / len(calls)) for seconds in times.values())
-            yield name, *costs, f"{ratio:.2f}x", verdict(ratio <= 1.3)
+            in_order, ours = _per_call(task, length, 0.04)
+            ratio = ours / in_order
+            yield name, duration(in_order), duration(ours), f"{ratio:.2f}x", verdict(ratio <= 1.3)
 
 
 def _in_order(task: Callable[..., None], calls: list[tuple[Any, int]]) -> None:
@@ -124,14 +132,8 @@ def gil() -> None:
 
 def pure_python() -> None:
     """Run this one on a free-threaded interpreter."""
-    rows = []
-    each = best_times({"": partial(hold_the_gil, None, 1000)}, 40, 0.002)[""] / 1000
-    for length in (100e-6, 1e-3):
-        calls = [(row, round(length / each)) for row in np.ones((WIDTH, 1))]
-        calls *= round(0.2 / length / WIDTH)
-        runs = {run.__name__: partial(run, hold_the_gil, calls) for run in (_in_order, _as_tasks)}
-        in_order, ours = (seconds / len(calls) for seconds in best_times(runs, 7, 0).values())
-        rows.append((duration(in_order), duration(ours), f"{in_order / ours:.2f}x"))
+    times = [_per_call(hold_the_gil, length, 0.15) for length in (100e-6, 1e-3)]
+    rows = [(duration(alone), duration(ours), f"{alone / ours:.2f}x") for alone, ours in times]
     gil = "with" if getattr(sys, "_is_gil_enabled", lambda: True)() else "without"
     table(f"Pure-Python tasks, {gil} the GIL", ("in order", "as a task", "speed-up"), rows)
 

@@ -144,9 +144,9 @@ void Dispatcher::start(Lane lane) {
   queue.beats.store(queue.beats.load(relaxed) + 1, relaxed);
 }
 
-void Dispatcher::count(Lane lane, uint32_t finished, Instant now) {
+void Dispatcher::count(Lane lane, uint32_t finished, Instant now, Duration cpu) {
   Guard guard(lock_);
-  of(lane).pacer.count(finished, now);
+  of(lane).pacer.count(finished, now, cpu);
   unlock_and_summon(guard);
 }
 

@@ -41,7 +41,7 @@ class Dispatcher {
   void start(Lane lane);
 
   // Tells the pacer of `finished` more tasks.
-  void count(Lane lane, uint32_t finished, Instant now);
+  void count(Lane lane, uint32_t finished, Instant now, Duration cpu);
 
   // The lane's next task, or null if there is none for this worker, which must then leave.
   Slot* take(Lane lane);

@@ -7,19 +7,20 @@ namespace {
 
 constexpr Duration kEpoch = std::chrono::microseconds(1500);
 constexpr uint64_t kFewestTasksInEpoch = 4;
-constexpr int kMostEpochsBetweenTrials = 64;
+constexpr int kMostEpochsBetweenTrials = 64, kEpochsOfTrust = 16;
 
 }  // namespace
 
-void Pacer::count(uint32_t tasks, Instant now) {
+void Pacer::count(uint32_t tasks, Instant now, Duration cpu) {
   if (now > counted_until_) {  // callers read the clock before they get their turn
     busy_ += now - counted_until_;
     counted_until_ = now;
   }
   tasks_ += tasks;
+  cpu_ += cpu;
   if (busy_ < kEpoch || tasks_ < kFewestTasksInEpoch) return;
   end_epoch(busy_ / tasks_);
-  busy_ = {};
+  busy_ = cpu_ = {};
   tasks_ = 0;
 }
 
@@ -32,14 +33,20 @@ void Pacer::stalled(Instant now) {
     epochs_between_trials_ = epochs_to_trial_ = 1;
   }
   counted_until_ = now;
-  busy_ = {};
+  busy_ = cpu_ = {};
   tasks_ = 0;
 }
 
 void Pacer::end_epoch(Duration cost) {
-  if (on_trial_) {
-    // Sharing has to win by a tenth: a tie only keeps cores from other work.
-    end_trial(wide() ? cost * 10 < cost_to_beat_ * 9 : cost * 9 <= cost_to_beat_ * 10);
+  if (wide() && cpu_ * 2 > busy_ * 3) {
+    on_trial_ = false;
+    epochs_to_trial_ = std::max(epochs_to_trial_, kEpochsOfTrust);
+  } else if (on_trial_) {
+    const Duration shared = wide() ? cost : cost_to_beat_, alone = wide() ? cost_to_beat_ : cost;
+    // A tie goes to one worker for short tasks, since more only keep cores from other work. For
+    // long ones it goes to all, who lose little if they are wrong.
+    const bool share = alone * 20 < ceiling_ ? shared * 10 < alone * 9 : shared * 4 < alone * 5;
+    end_trial(share == wide());
   } else if (cost >= ceiling_) {
     set_wide(true);
   } else if (cost * (wide() ? workers_ : 1) < floor_) {

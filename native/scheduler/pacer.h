@@ -12,6 +12,8 @@ namespace tensormap {
 // the GIL. Where that ends depends on the tasks, so the pacer measures. It divides the lane's busy
 // time into epochs, and an epoch's cost is its wall time per task. Now and then it tries the other
 // mode for one epoch and keeps the cheaper; a lost trial makes the next one come later.
+// Tasks of mixed lengths make that cost noisy, so there is no trial of one worker while several
+// are seen to use CPU time at once.
 //
 // Only speed depends on it. Its owner serialises all calls but `wide`.
 class Pacer {
@@ -26,8 +28,9 @@ class Pacer {
   // The lane goes from no running worker to one.
   void resume(Instant now) { counted_until_ = now; }
 
-  // `tasks` more have finished, and the lane has been busy since the last call.
-  void count(uint32_t tasks, Instant now);
+  // `tasks` more have finished, and the lane has been busy since the last call. `cpu` is what
+  // they used, if that was measured.
+  void count(uint32_t tasks, Instant now, Duration cpu = {});
 
   // The one worker is stuck in a task while others are ready. They may be what it waits for.
   void stalled(Instant now);
@@ -41,7 +44,7 @@ class Pacer {
   const int workers_;
   std::atomic<bool> wide_{true};
   Instant counted_until_;
-  Duration busy_{};
+  Duration busy_{}, cpu_{};
   uint64_t tasks_ = 0;
   bool on_trial_ = false;
   Duration cost_to_beat_{};

@@ -28,6 +28,18 @@ int nth_cpu(uint64_t mask, int n) {
   return std::countr_zero(mask);
 }
 
+// This thread's CPU time between laps, while it is on.
+class CpuMeter {
+ public:
+  Duration lap(bool on) {
+    const Duration before = std::exchange(last_, on ? thread_cpu_time() : 0s);
+    return on && before > 0s ? last_ - before : 0s;
+  }
+
+ private:
+  Duration last_{};
+};
+
 }  // namespace
 
 Scheduler::Worker* Scheduler::this_worker() { return current_worker; }
@@ -166,11 +178,16 @@ void Scheduler::serve(Slot* first, Worker& worker, std::vector<Slot*>& released)
   dispatcher_.start(lane);
   Instant entered = hosted ? Clock::now() : Instant::max();
   uint32_t uncounted = 0;
+  CpuMeter meter;
+  const auto cpu = [&] {
+    return meter.lap(hosted && host_->exclusive() && dispatcher_.wide(lane));
+  };
+  cpu();
   for (Slot* slot = first; slot;) {
     execute(*slot, worker, released);
     if (++uncounted == kCountEvery || dispatcher_.wide(lane)) {
       const Instant now = Clock::now();
-      dispatcher_.count(lane, std::exchange(uncounted, 0), now);
+      dispatcher_.count(lane, std::exchange(uncounted, 0), now, cpu());
       if (hosted && now - entered > kLongestStay) {
         host_->leave();
         host_->enter();

@@ -40,7 +40,7 @@ def test_demo(tmp_path):
     losses = [float(loss) for loss in re.findall(r"^ +\d+  (\S+)$", result.stdout, re.MULTILINE)]
     assert losses == sorted(losses, reverse=True)
     assert losses[-1] < losses[0] / 100
-    assert re.search(r"5,600 tasks, [\d,]+ edges found.*same bits +yes", result.stdout, re.DOTALL)
+    assert re.search(r"3,360 tasks, [\d,]+ edges found.*same bits +yes", result.stdout, re.DOTALL)
     assert "squared_error" in (tmp_path / "report.html").read_text()
 
 

@@ -23,10 +23,21 @@ double wide_share(Duration narrow_cost, Duration wide_cost) {
   return wide / 20000.0;
 }
 
+void the_pacer_leaves_alone_workers_that_use_cpu_at_once() {
+  Pacer pacer(8us, 1ms, 2);
+  Instant now;
+  for (int task = 0; task < 10'000; ++task) {
+    const Duration cost = task / 20 % 2 ? 5us : 300us;
+    pacer.count(1, now += cost, 2 * cost);
+    CHECK(pacer.wide());
+  }
+}
+
 void the_pacer_keeps_the_cheaper_mode() {
   CHECK(wide_share(50us, 26us) > 0.95);
   CHECK(wide_share(50us, 150us) < 0.05);
-  CHECK(wide_share(50us, 50us) < 0.05);
+  CHECK(wide_share(20us, 20us) < 0.05);
+  CHECK(wide_share(200us, 200us) > 0.9);
   CHECK(wide_share(4ms, 2ms) == 1);
   CHECK(wide_share(1us, 3us) < 0.05);
 }
@@ -130,6 +141,7 @@ void a_plan_runs_in_its_order_through_any_window() {
 
 int main() {
   the_pacer_keeps_the_cheaper_mode();
+  the_pacer_leaves_alone_workers_that_use_cpu_at_once();
   the_submitter_and_the_workers_take_turns();
   a_job_can_ask_to_be_run_again_later();
   a_plan_runs_in_its_order_through_any_window();

@@ -1,7 +1,5 @@
 #include "bindings/runtime/recorder.h"
 
-#include <time.h>
-
 #include <algorithm>
 #include <bit>
 #include <mutex>
@@ -11,12 +9,6 @@
 
 namespace tensormap::bindings {
 namespace {
-
-Duration thread_cpu_time() {
-  timespec time;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
@@ -37,7 +29,7 @@ constexpr size_t kHeaderWords = 5;  // only tell calls apart; each array's words
 void Record::begin(int worker_index, bool measure_cpu) {
   worker = static_cast<int16_t>(worker_index);
   started = Clock::now();
-  if (measure_cpu) cpu = thread_cpu_time();  // a system call: too dear for short tasks
+  if (measure_cpu) cpu = thread_cpu_time();
 }
 
 void Record::end(State final_state) {

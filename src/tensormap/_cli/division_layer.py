@@ -10,8 +10,8 @@ import numpy as np
 
 import tensormap as tm
 
-SIZE, TILE, STEPS = 3072, 768, 100
-RATE = 0.06 / SIZE
+SIZE, TILE, STEPS = 4096, 1024, 60
+RATE = 0.1 / SIZE
 
 
 @tm.task
