@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 from layout.elements import METHODS
 
@@ -89,3 +90,10 @@ def test_a_tiling_may_touch_either_end_of_its_storage(start):
     assert deps.lookup_all(tm.Region(1, start + size - 1, 2)) == [1, 0]
     assert deps.lookup_all(tm.Region(2, start + 5, 9)) == []
     assert deps.stats()["searches"] == 40 + 3
+
+
+def test_a_cheap_method_keeps_false_alarms_that_the_tile_does_not_raise():
+    array = np.zeros((20, 8))
+    deps = filled(array, "hbb")
+    for row in tm.LogicalTensor.of(array):  # the first step of its history is the whole array
+        assert deps.lookup_all(row[2:5]) == list(range(20))[::-1]
