@@ -4,11 +4,13 @@ import array
 import asyncio
 import collections
 import dataclasses
+import gc
 import random
 import subprocess
 import sys
 import threading
 import types
+import weakref
 from functools import partial
 
 import numpy as np
@@ -308,6 +310,16 @@ def test_an_array_whose_writer_was_cancelled_may_be_changed(rt, gate):
     rt.wait()
     double(a)
     assert rt.gather(a).tolist() == [10, 0]
+
+
+def test_a_wait_lets_go_of_a_buffer_whose_writer_was_cancelled(rt, gate):
+    numbers = array.array("d", [0])
+    rt.submit(gate, numbers).cancel()
+    rt.wait()
+    alive = weakref.ref(numbers)
+    del numbers
+    gc.collect()
+    assert alive() is None
 
 
 def test_defaults_and_wrappers(rt):
