@@ -182,6 +182,7 @@ def test_an_output_that_is_a_copy_warns_at_the_callers_line(rt):
         lambda: rt.submit(np.copyto, tm.Out(a[[0, 1]]), 1),
         lambda: rt.submit(nothing, [tm.Out(a[:, [0, 1]])]),
         lambda: fill(a[a == 0]),
+        lambda: fill(dst=a[[1]]),
     ):
         with pytest.warns(RuntimeWarning, match="a copy that nobody else holds") as caught:
             call()
@@ -220,6 +221,7 @@ def test_forms_of_annotation(annotation):
     assert mode_of(a, lambda g: read(a)) == "read"
     assert mode_of(a, lambda g: read(x=a)) == "read"
     assert mode_of(a, lambda g: read(0, 0, a)) == "read"
+    assert mode_of(a, lambda g: read(*range(20), a)) == "read"
     assert mode_of(a, lambda g: read(0, key=a)) == "read"
     assert mode_of(a, lambda g: read(0, other=a)) == "read"
     assert mode_of(a, lambda g: g.submit(partial(read, a))) == "read"

@@ -235,3 +235,13 @@ def test_an_uncaught_ctrl_c_cancels_what_is_queued_at_exit(script):
         raise KeyboardInterrupt
     """)
     assert (result.stdout, result.stderr.splitlines()[-1]) == ("", "KeyboardInterrupt")
+
+
+def test_a_cycle_through_a_finished_future_is_collected(rt):
+    future = rt.submit(list)
+    future.result().append(future)
+    alive = weakref.ref(future)
+    rt.wait()
+    del future
+    gc.collect()
+    assert alive() is None

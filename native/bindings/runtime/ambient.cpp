@@ -1,6 +1,7 @@
 #include "bindings/runtime/ambient.h"
 
 #include <atomic>
+#include <utility>
 
 #include "bindings/runtime/host.h"
 
@@ -28,6 +29,28 @@ void look_for_torch() {
 
 bool ask(PyObject* question) { return nb::handle(question)().ptr() == Py_True; }
 
+nb::object checked(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return nb::steal(object);
+}
+
+// A fresh copy of a context refers to one object: an immutable map, which is replaced whenever a
+// variable is set. Should an interpreter hold anything else, this returns no object.
+nb::object current_variables() {
+  struct Found {
+    PyObject* object = nullptr;
+    int count = 0;
+  } found;
+  const auto visit = [](PyObject* object, void* argument) {
+    auto& seen = *static_cast<Found*>(argument);
+    seen = {object, seen.count + 1};
+    return 0;
+  };
+  const nb::object copy = checked(PyContext_CopyCurrent());
+  Py_TYPE(copy.ptr())->tp_traverse(copy.ptr(), visit, &found);
+  return found.count == 1 ? nb::borrow(found.object) : nb::object();
+}
+
 }  // namespace
 
 Py_ssize_t module_count() { return PyDict_Size(modules); }
@@ -39,16 +62,43 @@ uint8_t torch_modes() {
   return kTorchLoaded | (ask(is_inference_mode_enabled) ? kInferenceMode : 0);
 }
 
-PyObject* call_in_context(PyObject* context, PyObject* fn, PyObject* args, PyObject* kwnames) {
-  if (PyContext_Enter(context) < 0) return nullptr;
-  PyObject* result = nullptr;
-  if (PyObject* token = PyContextVar_Set(current_scope, Py_None)) {
-    Py_DECREF(token);
-    const Py_ssize_t count = PyTuple_GET_SIZE(args) - (kwnames ? PyTuple_GET_SIZE(kwnames) : 0);
-    PyObject* const* values = reinterpret_cast<PyTupleObject*>(args)->ob_item;
-    result = park_at_exit([&] { return PyObject_Vectorcall(fn, values, count, kwnames); });
+nb::object task_context() {
+  nb::object context = checked(PyContext_CopyCurrent());
+  if (PyContext_Enter(context.ptr()) < 0) throw nb::python_error();
+  PyObject* token = PyContextVar_Set(current_scope, Py_None);
+  PyContext_Exit(context.ptr());
+  checked(token);
+  return context;
+}
+
+nb::object ContextCache::get() {
+  nb::object variables = current_variables();
+  {
+    nb::ft_lock_guard guard(mutex_);
+    if (variables.is_valid() && variables.is(variables_)) return context_;
   }
-  if (PyContext_Exit(context) < 0) Py_CLEAR(result);
+  const nb::object context = task_context();
+  nb::object old = context;
+  nb::ft_lock_guard guard(mutex_);
+  std::swap(variables_, variables);
+  std::swap(context_, old);
+  return context;
+}
+
+void ContextCache::clear() {
+  nb::object variables, context;
+  nb::ft_lock_guard guard(mutex_);
+  std::swap(variables_, variables);
+  std::swap(context_, context);
+}
+
+PyObject* call_in_context(PyObject* context, PyObject* fn, PyObject* args, PyObject* kwnames) {
+  const nb::object copy = nb::steal(PyContext_Copy(context));
+  if (!copy.is_valid() || PyContext_Enter(copy.ptr()) < 0) return nullptr;
+  const Py_ssize_t count = PyTuple_GET_SIZE(args) - (kwnames ? PyTuple_GET_SIZE(kwnames) : 0);
+  PyObject* const* values = reinterpret_cast<PyTupleObject*>(args)->ob_item;
+  PyObject* result = park_at_exit([&] { return PyObject_Vectorcall(fn, values, count, kwnames); });
+  if (PyContext_Exit(copy.ptr()) < 0) Py_CLEAR(result);
   return result;
 }
 

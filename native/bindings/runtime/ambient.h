@@ -16,8 +16,22 @@ enum TorchModes : uint8_t { kTorchLoaded = 1, kGradEnabled = 2, kInferenceMode =
 // The calling thread's modes, or 0 while torch is not imported.
 uint8_t torch_modes();
 
-// Calls `fn` in `context`, with no `with Runtime()` block open, so that @tm.task functions run
-// inline there. Null with an exception set if it raises.
+// The caller's context, with no `with Runtime()` block open, so that @tm.task functions run inline
+// in it. Tasks share it: nothing may enter it.
+nb::object task_context();
+
+// Gives the same `task_context()` again for as long as the caller's variables stay the same.
+class ContextCache {
+ public:
+  nb::object get();
+  void clear();
+
+ private:
+  nb::ft_mutex mutex_;  // guards both; no object is released under it
+  nb::object variables_, context_;
+};
+
+// Calls `fn` in a copy of `context`. Null with an exception set if it raises.
 PyObject* call_in_context(PyObject* context, PyObject* fn, PyObject* args, PyObject* kwnames);
 
 void bind_ambient(nb::module_ module);

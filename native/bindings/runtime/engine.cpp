@@ -12,6 +12,14 @@ namespace {
 
 constexpr Duration kSignalCheck = std::chrono::milliseconds(50);
 
+// What a live task holds is not garbage, and scanning it took a fifth of an empty task's time.
+// Without a GIL the flag cannot be changed safely, and the collector has no young generation.
+void hide_from_collector([[maybe_unused]] PyObject* object) {
+#ifndef Py_GIL_DISABLED
+  PyObject_GC_UnTrack(object);
+#endif
+}
+
 [[noreturn]] void refuse(const char* operation, const char* cause) {
   throw std::runtime_error(std::string(operation) + ": " + cause);
 }
@@ -43,6 +51,7 @@ void Engine::stop() {
     janitor().stop();
   });
   janitor().sweep_all();
+  contexts_.clear();
   stopped_ = true;
 }
 
@@ -84,6 +93,8 @@ nb::object Engine::submit_plain(PyObject* const* args, size_t positional, PyObje
   nb::object task;
   if (!checking_ && read_plain_call(args, positional, kwnames, call, accesses) &&
       (!recorder_ || Recorder::can_describe(call))) {
+    call.context = contexts_.get();
+    hide_from_collector(call.args.ptr());
     task = Task::create(std::move(call), true);
     enqueue(Task::of(task.ptr()), accesses, {}, nb::none());
   }
@@ -136,6 +147,7 @@ void Engine::wait_for_room() {
 
 void Engine::link(Task& task) {
   Py_INCREF(task.object());
+  hide_from_collector(task.object());
   task.engine = this;
   task.engine_serial = serial;
   task.linked = true;
@@ -159,6 +171,7 @@ void Engine::release(Task& task) {
   (task.older ? task.older->newer : oldest_) = task.newer;
   (task.newer ? task.newer->older : newest_) = task.older;
   live_lock_.unlock();
+  if (!PyObject_GC_IsTracked(task.object())) PyObject_GC_Track(task.object());
   Py_DECREF(task.object());
 }
 

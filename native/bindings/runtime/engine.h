@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "bindings/runtime/ambient.h"
 #include "bindings/runtime/host.h"
 #include "bindings/runtime/janitor.h"
 #include "bindings/runtime/recorder.h"
@@ -77,6 +78,7 @@ class Engine {
   std::atomic<bool> said_full_{false};
   std::atomic<Py_ssize_t> modules_seen_{0};
   std::unique_ptr<Threads> threads_;
+  ContextCache contexts_;
 
   SpinLock live_lock_;
   Task *oldest_ = nullptr, *newest_ = nullptr;

@@ -73,18 +73,43 @@ nb::object annotate(nb::handle type, PyObject* value) {
     return nb::borrow(value);
   }
   const bool reads = type.is(reinterpret_cast<PyObject*>(mark_types[static_cast<int>(Mode::in)]));
-  return reads && is_scalar(value) ? nb::borrow(value) : type(nb::handle(value));
+  if (reads && is_scalar(value)) return nb::borrow(value);
+  if (!reads) warn_if_copy(value);
+  PyObject* mark = make_mark(reinterpret_cast<PyTypeObject*>(type.ptr()), value);
+  if (!mark) throw nb::python_error();
+  return nb::steal(mark);
+}
+
+nb::object annotate_position(nb::handle marks, nb::handle rest, nb::handle args, Py_ssize_t i) {
+  const bool named = i < PyTuple_GET_SIZE(marks.ptr());
+  return annotate(named ? PyTuple_GET_ITEM(marks.ptr(), i) : rest.ptr(),
+                  PyTuple_GET_ITEM(args.ptr(), i));
 }
 
 nb::tuple mark_positional(nb::tuple marks, nb::handle rest, nb::tuple args) {
   auto marked = nb::steal<nb::tuple>(PyTuple_New(args.size()));
   if (!marked.is_valid()) throw nb::python_error();
   for (size_t i = 0; i < args.size(); ++i) {
-    const nb::handle type = i < marks.size() ? PyTuple_GET_ITEM(marks.ptr(), i) : rest.ptr();
-    PyTuple_SET_ITEM(marked.ptr(), i,
-                     annotate(type, PyTuple_GET_ITEM(args.ptr(), i)).release().ptr());
+    PyTuple_SET_ITEM(marked.ptr(), i, annotate_position(marks, rest, args, i).release().ptr());
   }
   return marked;
+}
+
+// scope.submit(fn, *mark_positional(marks, rest, args)), with no tuple in between.
+nb::object submit_marked(nb::handle scope, nb::handle fn, nb::tuple marks, nb::handle rest,
+                         nb::tuple args) {
+  static PyObject* const submit = PyUnicode_InternFromString("submit");
+  constexpr size_t kMost = 16;
+  if (args.size() > kMost) return scope.attr(submit)(fn, *mark_positional(marks, rest, args));
+  nb::object held[kMost];
+  PyObject* values[kMost + 2] = {scope.ptr(), fn.ptr()};
+  for (size_t i = 0; i < args.size(); ++i) {
+    held[i] = annotate_position(marks, rest, args, i);
+    values[i + 2] = held[i].ptr();
+  }
+  PyObject* future = PyObject_VectorcallMethod(submit, values, args.size() + 2, nullptr);
+  if (!future) throw nb::python_error();
+  return nb::steal(future);
 }
 
 nb::dict mark_keywords(nb::dict marks, nb::handle rest, nb::dict kwargs) {
@@ -153,6 +178,8 @@ void bind_marks(nb::module_ module) {
                 ">>> log\n[0, 1, 2]\n");
   module.def("mark_positional", mark_positional, nb::arg("marks"), nb::arg("rest").none(),
              nb::arg("args"));
+  module.def("submit_marked", submit_marked, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg());
   module.def("mark_keywords", mark_keywords, nb::arg("marks"), nb::arg("rest").none(),
              nb::arg("kwargs"));
   module.def("warn_if_copy", [](nb::handle mark) {

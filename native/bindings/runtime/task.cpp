@@ -98,6 +98,7 @@ nb::object make_task(nb::object fn, nb::tuple args, nb::dict kwargs, nb::list tr
   call.args = args + nb::tuple(kwargs.values());
   if (kwargs.size()) call.kwnames = nb::tuple(kwargs.keys());
   call.tracked = std::move(tracked);
+  call.context = task_context();
   nb::object task = Task::create(std::move(call), native);
   Task::of(task.ptr()).kept = kept;
   return task;
@@ -160,8 +161,6 @@ Task& Task::checked(nb::handle object) {
 nb::object Task::create(Call call, bool may_be_native) {
   if (may_be_native) call.native = prepare_native(call);
   call.torch = torch_modes();
-  call.context = nb::steal(PyContext_CopyCurrent());
-  if (!call.context.is_valid()) throw nb::python_error();
   CallSite site = CallSite::here();
   nb::object object = nb::steal(future_type->tp_alloc(future_type, 0));  // zeroed: pending
   if (!object.is_valid()) throw nb::python_error();
@@ -177,10 +176,7 @@ PyObject* Task::invoke() {
     without_gil([&] { call.native->run(); });
     return call.native->result().release().ptr();
   }
-  // A replay must not see the variables that the run before it set.
-  const nb::object context = kept ? nb::steal(PyContext_Copy(call.context.ptr())) : call.context;
-  if (!context.is_valid()) return nullptr;
-  return call_in_context(context.ptr(), call.fn.ptr(), call.args.ptr(), call.kwnames.ptr());
+  return call_in_context(call.context.ptr(), call.fn.ptr(), call.args.ptr(), call.kwnames.ptr());
 }
 
 void Task::release_call() {

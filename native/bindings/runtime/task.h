@@ -53,7 +53,7 @@ struct Call {
 struct Task {
   static constexpr TaskId kUnsubmitted = UINT64_MAX;
 
-  // Takes the caller's context and line too, and prepares the native call if `fn` has one.
+  // Takes the caller's torch modes and line too, and prepares the native call if `fn` has one.
   static nb::object create(Call call, bool may_be_native);
   static Task& of(PyObject* object) { return *reinterpret_cast<Task*>(object); }
   static Task& checked(nb::handle object);

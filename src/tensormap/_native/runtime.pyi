@@ -35,6 +35,14 @@ else:
 def mark_positional(
     marks: tuple[type | None, ...], rest: type | None, args: tuple[Any, ...]
 ) -> tuple[Any, ...]: ...
+def submit_marked(
+    scope: object,
+    fn: object,
+    marks: tuple[type | None, ...],
+    rest: type | None,
+    args: tuple[Any, ...],
+    /,
+) -> Any: ...
 def mark_keywords(
     marks: dict[str, type | None], rest: type | None, kwargs: dict[str, Any]
 ) -> dict[str, Any]: ...

@@ -9,7 +9,13 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from tensormap._native.runtime import TASK_ATTRIBUTE, is_inert, mark_keywords, mark_positional
+from tensormap._native.runtime import (
+    TASK_ATTRIBUTE,
+    is_inert,
+    mark_keywords,
+    mark_positional,
+    submit_marked,
+)
 from tensormap._runtime.calls import Arguments, Wrapped, call_now, require_eager
 from tensormap._runtime.scope import current
 from tensormap._runtime.tracking import MODES
@@ -44,11 +50,10 @@ def task(fn: Callable[..., Any]) -> Callable[..., Any]:
         scope = current.get()
         if scope is None:
             return call_now(fn, args, kwargs)
-        if kwargs or marks.tracks_a_default:
-            args, kwargs = marks.apply(args, kwargs)
-        else:  # the common case, made cheap
-            args = mark_positional(marks.positional, marks.rest, args)
-        return scope.submit(fn, *args, **kwargs)
+        if not kwargs and not marks.tracks_a_default:  # the common case, made cheap
+            return submit_marked(scope, fn, marks.positional, marks.rest, args)
+        marked_args, marked_kwargs = marks.apply(args, kwargs)
+        return scope.submit(fn, *marked_args, **marked_kwargs)
 
     setattr(wrapper, TASK_ATTRIBUTE, Wrapped(wrapper, fn, marks.apply))
     return wrapper
