@@ -60,7 +60,7 @@ def native() -> None:
 
 def recording() -> None:
     recorded = partial(stencil.python_tasks, record=True)
-    costs = per_task({"off": (stencil.python_tasks, 1000), "on": (recorded, 1000)}, rounds=15)
+    costs = per_task({"off": (stencil.python_tasks, 500), "on": (recorded, 500)}, rounds=100)
     added = costs["on"] / costs["off"] - 1
     row = duration(costs["off"]), duration(costs["on"]), f"{added:.0%}", "25% at most"
     header = "`record=False`", "`record=True`", "added", "target", ""

@@ -56,7 +56,8 @@ def surface(module):
         yield f"{module.__name__} {name}{'' if thing is tm.Future else parameters(thing)}"
         for key, member in members(type(tm.capture()) if thing is tm.capture else thing).items():
             if thing is not tm.capture or not hasattr(tm.Graph, key):
-                yield f"{module.__name__} {name}.{key}{parameters(member) if callable(member) else ''}"
+                arguments = parameters(member) if callable(member) else ""
+                yield f"{module.__name__} {name}.{key}{arguments}"
 
 
 def test_the_surface_is_as_pinned(module):

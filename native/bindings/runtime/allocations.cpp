@@ -34,15 +34,6 @@ nb::object phantom_array(const int64_t* words, nb::handle base) {
 
 }  // namespace
 
-PyArrayObject* owner_of(PyObject* view) {
-  while (view && PyArray_Check(view)) {
-    auto* array = reinterpret_cast<PyArrayObject*>(view);
-    if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) return array;
-    view = PyArray_BASE(array);
-  }
-  return nullptr;
-}
-
 int64_t Allocations::number(PyObject* view) {
   PyArrayObject* array = owner_of(view);
   if (!array) return 0;

@@ -9,7 +9,14 @@
 namespace tensormap::bindings {
 
 // The array that owns the memory of `view`, or null if it is no NumPy array's.
-PyArrayObject* owner_of(PyObject* view);
+inline PyArrayObject* owner_of(PyObject* view) {
+  while (view && PyArray_Check(view)) {
+    auto* array = reinterpret_cast<PyArrayObject*>(view);
+    if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) return array;
+    view = PyArray_BASE(array);
+  }
+  return nullptr;
+}
 
 // An array's place and shape as words, which outlive it.
 // They are its address; its type's number, or -1 - item size; its axes; its shape; its strides.

@@ -58,30 +58,46 @@ uint32_t Recorder::describe(const Task& task, nb::handle general) {
   const CallSite& site = task.held.site;
   int64_t words[kHeaderWords + Modes::kMost * (2 + kLongestLayout)];
   int64_t* end = words;
-  for (const nb::handle object : {callee, name, nb::handle(call.kwnames), nb::handle(site.code)}) {
-    *end++ = reinterpret_cast<intptr_t>(object.ptr());
-  }
+  const auto put = [&](nb::handle object) { *end++ = reinterpret_cast<intptr_t>(object.ptr()); };
+  put(callee), put(name), put(call.kwnames), put(site.code);
   *end++ = site.instruction;
+  PyArrayObject* owner = nullptr;  // views of one array often come together
+  int64_t allocation = 0;
   const Py_ssize_t count = general.is_none() ? PyTuple_GET_SIZE(call.args.ptr()) : 0;
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (call.modes.mode(i) == Mode::none) continue;
     PyObject* array = PyTuple_GET_ITEM(call.args.ptr(), i);
     *end++ =
         count << 16 | i << 8 | call.modes.marked(i) << 2 | static_cast<int>(call.modes.mode(i));
-    *end++ = allocations_.number(array);
+    if (PyArrayObject* next = owner_of(array); next != owner) {
+      owner = next;
+      allocation = allocations_.number(array);
+    }
+    *end++ = allocation;
     end = write_layout(reinterpret_cast<PyArrayObject*>(array), end);
   }
 
   const std::span<const int64_t> key(words, end);
   std::lock_guard guard(lock_);
-  uint32_t& recent = recent_[hash_of(key) >> (64 - kRecentBits)];
-  if (!recent || !std::ranges::equal(words_of(descriptions_[recent - 1]), key)) {
-    descriptions_.push_back(
-        {nb::borrow(callee), nb::borrow(name), call.kwnames, site, words_.size(), key.size()});
+  const auto matches = [&](const Description* known) {
+    if (!known || known->length != key.size()) return false;
+    // Word by word: memcmp's wide loads would stall on the stores above.
+    for (size_t i = 0; i < key.size(); ++i) {
+      if (words_[known->start + i] != key[i]) return false;
+    }
+    return true;
+  };
+  if (last_ && matches(last_->next)) return (last_ = last_->next)->index;
+  Description*& recent = recent_[hash_of(key) >> (64 - kRecentBits)];
+  if (!matches(recent)) {
+    descriptions_.push_back({nb::borrow(callee), nb::borrow(name), call.kwnames, site,
+                             words_.size(), key.size(), static_cast<uint32_t>(descriptions_.size()),
+                             nullptr});
     words_.insert(words_.end(), key.begin(), key.end());
-    recent = static_cast<uint32_t>(descriptions_.size());
+    recent = &descriptions_.back();
   }
-  return recent - 1;
+  if (last_) last_->next = recent;
+  return (last_ = recent)->index;
 }
 
 nb::tuple Recorder::note(nb::handle view) {

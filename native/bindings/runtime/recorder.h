@@ -53,6 +53,8 @@ class Recorder {
     nb::object name, kwnames;
     CallSite site;
     size_t start, length;  // in `words_`
+    uint32_t index;
+    Description* next;  // the call that came after this one last time
   };
 
 #ifdef Py_GIL_DISABLED
@@ -62,9 +64,6 @@ class Recorder {
 #endif
   static constexpr int kRecentBits = 14;
 
-  std::span<const int64_t> words_of(const Description& description) const {
-    return {&words_[description.start], description.length};
-  }
   static nb::object unpack(const Description& description, const int64_t* words);
 
   const size_t limit_;
@@ -75,8 +74,8 @@ class Recorder {
   std::deque<Record> records_;
   std::deque<Description> descriptions_;
   std::vector<int64_t> words_;
-  std::vector<uint32_t> recent_ =
-      std::vector<uint32_t>(1 << kRecentBits);  // by hash: an index plus 1
+  std::vector<Description*> recent_{size_t{1} << kRecentBits};  // by hash
+  Description* last_ = nullptr;
 };
 
 void bind_recorder(nb::module_ module);
