@@ -91,7 +91,8 @@ def interrupted(rng):
             for step in steps:
                 futures.append(submit_step(rt, step, memory, futures))
             rt.wait()
-            time.sleep(HANG_SECONDS)
+            time.sleep(0.1)
+            raise KeyboardInterrupt  # Python drops one that strikes inside a finalizer
     except KeyboardInterrupt:
         assert all(future.done() for future in futures)
     cancelled = {index for index, future in enumerate(futures) if future.cancelled()}
