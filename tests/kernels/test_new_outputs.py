@@ -34,7 +34,8 @@ def test_nothing_but_the_outputs_is_allocated(traced):
     tracemalloc.reset_peak()
     before = traced()[0]
     tm.div_grad(dy, dy, dy)
-    assert traced()[1] - before < 2.05 * dy.nbytes
+    alignment = 2**21  # never touched, but newer NumPy traces it for a moment
+    assert traced()[1] - before < 2.05 * dy.nbytes + alignment
 
 
 def test_memory_is_reused_only_after_its_array_is_gone():
