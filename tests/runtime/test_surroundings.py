@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -100,7 +101,10 @@ def test_progress_shows_on_a_terminal_alone(script):
     assert script(PROGRESS).stderr == ""
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1"}
-    subprocess.run([sys.executable, "-c", PROGRESS], stderr=theirs, env=environment, timeout=60)
-    shown = os.read(ours, 1 << 16)
-    os.close(ours), os.close(theirs)
+    shown = b""
+    with subprocess.Popen([sys.executable, "-c", PROGRESS], stderr=theirs, env=environment):
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # the other end closed
+            while chunk := terminal.read(4096):
+                shown += chunk
     assert b"100%" in shown
