@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import tensormap as tm
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-WORKERS, ROUNDS = 2, 5
+WORKERS, ROUNDS = 2, 9
 JACOBI_STEPS = 20
 
 

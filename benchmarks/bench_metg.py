@@ -27,13 +27,19 @@ CONTENDERS: dict[str, tuple[Contender, float]] = {
 Curve = list[tuple[float, float]]  # (task length, efficiency), longest first
 
 
-def _curve(contender: Contender, overhead: float, iteration: float) -> Curve:
+def _iteration_time() -> float:
+    """Taken around each point, since the machine's speed drifts."""
+    return best_times({"": partial(stencil.library().work, 10**5)}, 20, 0.0005)[""] / 10**5
+
+
+def _curve(contender: Contender, overhead: float) -> Curve:
     points: Curve = []
     for length in LENGTHS[::-1]:
+        iteration = _iteration_time()
         iterations = round(length / iteration)
         steps = max(2, round(0.04 / (length / WORKERS + overhead) / WIDTH))
-        core_time = min(contender(steps, iterations) for _ in range(2)) * WORKERS / steps / WIDTH
-        points.append((core_time, iterations * iteration / core_time))
+        core_time = min(contender(steps, iterations) for _ in range(3)) * WORKERS / steps / WIDTH
+        points.append((core_time, iterations * min(iteration, _iteration_time()) / core_time))
         if points[-1][1] < 0.15:
             break
     return points
@@ -67,8 +73,7 @@ def _draw(curves: dict[str, Curve]) -> None:
 
 
 def metg() -> None:
-    iteration = best_times({"": partial(stencil.library().work, 10**6)})[""] / 10**6
-    curves = {name: _curve(*contender, iteration) for name, contender in CONTENDERS.items()}
+    curves = {name: _curve(*contender) for name, contender in CONTENDERS.items()}
     rows = [(name, _metg(curve)) for name, curve in curves.items()]
     table("The shortest task at 50% efficiency", ("runtime", "METG"), rows)
     _draw(curves)

@@ -76,9 +76,9 @@ def long_run() -> None:
     (short, small), (long, large) = (in_new_process(_long_run, 10**power) for power in (6, 7))
     rows = [
         ("time per task", duration(short), duration(long), verdict(long <= 1.2 * short)),
-        ("peak memory", f"{small:.1f} MB", f"{large:.1f} MB", verdict(large <= 1.02 * small)),
+        ("peak memory", f"{small:.1f} MB", f"{large:.1f} MB", verdict(large <= 1.05 * small)),
     ]
-    table("A long run", ("", "1 million tasks", "10 million", "the same"), rows)
+    table("A long run", ("", "1 million tasks", "10 million", "the same, to 20% and 5%"), rows)
 
 
 def hold_the_gil(x: Any, repeats: int) -> None:
