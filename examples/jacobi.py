@@ -8,7 +8,7 @@ import numpy as np
 
 import tensormap as tm
 
-STRIP = 16  # rows that stay in the cache through all four passes
+STRIP = 32  # rows that stay in the cache through all four passes
 
 
 @tm.task

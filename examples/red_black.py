@@ -24,7 +24,7 @@ def make(n=4096):
     return (np.random.default_rng(0).random((n + 2, n + 2)),)
 
 
-def run(u, sweeps=10, band=256):
+def run(u, sweeps=10, band=128):
     n = len(u) - 2
     for _ in range(sweeps):
         for i, j in RED_THEN_BLACK:
