@@ -53,7 +53,8 @@ def surface(module):
         if inspect.isclass(thing) and issubclass(thing, BaseException):
             yield f"{module.__name__} {name}: {thing.__base__.__name__}"
             continue
-        yield f"{module.__name__} {name}{'' if thing in (tm.Future, tm.Graph) else parameters(thing)}"
+        made_by_us = thing in (tm.Future, tm.Graph)
+        yield f"{module.__name__} {name}{'' if made_by_us else parameters(thing)}"
         for key, member in members(type(tm.capture()) if thing is tm.capture else thing).items():
             if thing is not tm.capture or not hasattr(tm.Graph, key):
                 arguments = parameters(member) if callable(member) else ""
