@@ -91,7 +91,7 @@ class Gate:
                 causes = self._add(Failure(task._id, _label(task), cancelled_error(), True))
             if causes:
                 engine._gated = True
-                self._failures.spoil(tracked_of(task) + self._results.of(task), causes)
+                self._failures.spoil(self.tracked(task), causes)
             self._results.forget(task)
             self._switch(engine)
 

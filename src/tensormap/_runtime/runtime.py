@@ -12,8 +12,9 @@ from contextlib import ExitStack
 from contextvars import Token
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from tensormap._checker import Checker
 from tensormap._graph import Graph
 from tensormap._graph.recording import Recording, TaskRecord
 from tensormap._native.runtime import MOST_WORKERS, Engine, Recorder, usable_cpus
@@ -27,9 +28,6 @@ from tensormap._runtime.pools import pools
 from tensormap._runtime.progress import progress_bar
 from tensormap._runtime.scope import Scope, current
 from tensormap._runtime.tracking import Promised, Scanner, accesses
-
-if TYPE_CHECKING:
-    from tensormap._checker import Checker
 
 SLICE = 0.05  # seconds that a native wait may last before Python looks for signals
 RECORD_LIMIT = 250_000
@@ -83,9 +81,7 @@ class Runtime(Engine):
         self._recorder = Recorder(RECORD_LIMIT) if record else None
         self._checker: Checker | None = None
         if check or any(observer.check for observer in observers):
-            from tensormap import _checker
-
-            self._checker, self._workers = _checker.Checker(), 1
+            self._checker, self._workers = Checker(), 1
         self._gate = Gate()
         self._tokens: list[Token[Scope | None]] = []
         self._taking_futures = threading.RLock()
@@ -192,8 +188,8 @@ class Runtime(Engine):
             future = promised.future
             if future._runtime is self and not future.done():
                 unknown.append(promised)
-            elif not future.cancelled() and future.exception() is None:  # another runtime's waits
-                call.tracked.extend(promised.tracked_in_result())
+            else:  # it is done, or another runtime's
+                call.tracked.extend(promised.tracked_when_done())
         call.tracked.extend(resizable.identities(call.tracked))
         return self._add(call.as_task(), call, unknown)
 
@@ -278,8 +274,7 @@ class Runtime(Engine):
         scanner.scan(view, "InOut", "the view", own_mark=True)
         tracked = scanner.tracked
         for promised in scanner.promised:
-            if not promised.future.cancelled() and promised.future.exception() is None:
-                tracked += promised.tracked_in_result()
+            tracked += promised.tracked_when_done()
         tracked += resizable.identities(tracked)
         for task in self._conflicts(accesses(tracked)):
             self._block(partial(self._wait_for, task), tick=tick)

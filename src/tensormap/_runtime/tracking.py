@@ -67,6 +67,11 @@ class Promised:
         """The result is an argument like any other. The future must have succeeded."""
         return track(self.future._outcome, self.mode, self.name)
 
+    def tracked_when_done(self) -> list[Tracked]:
+        """Wait for the future. Nothing is tracked if it has no result."""
+        succeeded = not self.future.cancelled() and self.future.exception() is None
+        return self.tracked_in_result() if succeeded else []
+
 
 def accesses(tracked: list[Tracked]) -> list[tuple[Any, bool]]:
     """(view, is written) pairs, as the native layer takes them."""
