@@ -97,7 +97,8 @@ def test_import_loads_no_extra_and_starts_no_thread():
 
 
 # Each may import only those before it.
-LAYERS = "_native _layout _map _kernels _graph _report _checker _runtime torch distributed _cli"
+LAYERS = """_native _text _layout _map _kernels _recording _graph _report _graph_api _checker
+_runtime torch distributed _cli"""
 
 
 def test_imports_follow_the_layers():

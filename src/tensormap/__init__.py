@@ -1,7 +1,7 @@
 """Run sequential code on slices of ordinary arrays in parallel, with the sequential result."""
 
 from tensormap._checker import CheckError
-from tensormap._graph import Graph
+from tensormap._graph_api import Graph
 from tensormap._layout import LogicalTensor, Region, explain, overlaps
 from tensormap._map import MapFullError, TensorMap
 from tensormap._native import __version__ as __version__

@@ -3,7 +3,7 @@
 import numpy as np
 
 import tensormap as tm
-from tensormap._graph.recording import Argument, Recording, TaskRecord
+from tensormap._recording import Argument, Recording, TaskRecord
 
 HOSTILE_NAMES = [
     "</script><img src=x onerror=alert(1)>",

@@ -13,7 +13,7 @@ from tensormap._checker.memory import Memory, memories
 from tensormap._checker.poison import Poison, fields
 from tensormap._checker.snapshot import Snapshot
 from tensormap._checker.watch import Watch, Watched
-from tensormap._graph.text import printable
+from tensormap._text import printable
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from tensormap._cli.division_layer import SIZE, STEPS, TILE, Layer, make_target
-from tensormap._graph import Graph
+from tensormap._graph_api import Graph
 from tensormap._kernels import instruction_set
 from tensormap._report.output import check_writable
 from tensormap._runtime import Runtime

@@ -14,11 +14,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tensormap._checker import CheckError
-from tensormap._graph import Graph
 from tensormap._graph.joined import join
-from tensormap._graph.text import count, printable
+from tensormap._graph_api import Graph
 from tensormap._report.output import check_writable
 from tensormap._runtime.observe import observing
+from tensormap._text import count, printable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -1,5 +1,1 @@
-"""The dependency graph of a captured or recorded program, and what can be learnt from it."""
-
-from tensormap._graph.graph import Graph
-
-__all__ = ["Graph"]
+"""What can be learnt from a recording: its edges, their reasons and its paths."""

@@ -10,7 +10,7 @@ from tensormap._graph.arrays import Array, find_arrays
 from tensormap._graph.edges import Dependencies, find_dependencies
 
 if TYPE_CHECKING:
-    from tensormap._graph.recording import Recording, TaskRecord
+    from tensormap._recording import Recording, TaskRecord
 
 
 def ran(task: TaskRecord) -> bool:

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensormap._graph.collector import collector_paused
-from tensormap._graph.recording import IDENTITY_TILE
 from tensormap._layout import LogicalTensor, Region
 from tensormap._layout.geometry import Geometry
+from tensormap._recording import IDENTITY_TILE, collector_paused
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from tensormap._graph.recording import Argument, TaskRecord
+    from tensormap._recording import Argument, TaskRecord
 
 
 class Array(NamedTuple):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensormap._graph.collector import collector_paused
 from tensormap._layout import overlaps
 from tensormap._map import TensorMap
+from tensormap._recording import collector_paused
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from tensormap._graph.arrays import Array
-    from tensormap._graph.recording import Argument, TaskRecord
+    from tensormap._recording import Argument, TaskRecord
 
 
 _FEW_PAIRS = 64

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tensormap._graph.arrays import root_of
-from tensormap._graph.collector import collector_paused
-from tensormap._graph.recording import Argument, Recording
+from tensormap._recording import Argument, Recording, collector_paused
 
 if TYPE_CHECKING:
     from tensormap._layout.geometry import Geometry

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Literal
 from tensormap._graph.arrays import is_object
 from tensormap._graph.edges import conflicts
 from tensormap._graph.paths import shortest_path
-from tensormap._graph.text import printable, source_text
 from tensormap._layout import Region, explain
+from tensormap._text import printable, source_text
 
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis
-    from tensormap._graph.recording import Argument, TaskRecord
+    from tensormap._recording import Argument, TaskRecord
 
 Kind = Literal["conflict", "future", "path", "independent"]
 _STEPS_SHOWN = 12

@@ -11,14 +11,14 @@ from string import Template
 from typing import TYPE_CHECKING
 
 from tensormap._graph.analysis import ran
-from tensormap._graph.collector import collector_paused
-from tensormap._graph.text import count, duration
+from tensormap._recording import collector_paused
 from tensormap._report.output import replacing
 from tensormap._report.overview import overview
 from tensormap._report.palette import colours
 from tensormap._report.payload import payload
 from tensormap._report.summary import Finding, summarise
 from tensormap._report.svg import escape, to_svg
+from tensormap._text import count, duration
 
 if TYPE_CHECKING:
     from os import PathLike

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from tensormap._graph.text import printable
 from tensormap._report.palette import CRITICAL, colours
+from tensormap._text import printable
 
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from tensormap._graph.text import printable
+from tensormap._text import printable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

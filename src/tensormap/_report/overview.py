@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.paths import transitive_reduction
-from tensormap._graph.text import count, shorten
 from tensormap._report.palette import OTHER, colours
+from tensormap._text import count, shorten
 
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis

@@ -8,11 +8,11 @@ from itertools import count, pairwise
 from typing import TYPE_CHECKING, Any
 
 from tensormap._graph.arrays import geometry_of, is_object, place_of
-from tensormap._graph.text import printable, source_text
 from tensormap._layout import Region
 from tensormap._report.palette import colours
 from tensormap._report.schedule import STEP, schedule
 from tensormap._report.shapes import shape_to_draw
+from tensormap._text import printable, source_text
 
 if TYPE_CHECKING:
     import numpy as np

@@ -9,12 +9,11 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.analysis import ran
-from tensormap._graph.collector import collector_paused
 from tensormap._graph.edges import conflicts, find_dependencies
-from tensormap._graph.recording import Argument, TaskRecord
-from tensormap._graph.text import count, duration, printable
 from tensormap._layout import Region
+from tensormap._recording import Argument, TaskRecord, collector_paused
 from tensormap._report.usage import Usage, measure_usage
+from tensormap._text import count, duration, printable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -7,9 +7,9 @@ import unicodedata
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensormap._graph.text import count, printable, shorten
 from tensormap._report.layers import Placement, place, place_in_rows
 from tensormap._report.palette import CRITICAL, OTHER
+from tensormap._text import count, printable, shorten
 
 if TYPE_CHECKING:
     from tensormap._report.overview import Link, Node, Overview

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from tensormap import _kernels
-from tensormap._graph import Graph
-from tensormap._graph.recording import Recording, TaskRecord
+from tensormap._graph_api import Graph
 from tensormap._map import TensorMap
 from tensormap._native.runtime import Recorder, Replay
+from tensormap._recording import Recording, TaskRecord
 from tensormap._runtime import resizable
 from tensormap._runtime.calls import Call, bind
 from tensormap._runtime.describe import (

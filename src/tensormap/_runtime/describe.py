@@ -4,10 +4,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from tensormap._graph.collector import collector_paused
-from tensormap._graph.recording import Argument, Mode, Recording, TaskRecord
 from tensormap._layout import LogicalTensor, Region
 from tensormap._native.runtime import Recorder, phantom, usable_cpus
+from tensormap._recording import Argument, Mode, Recording, TaskRecord, collector_paused
 from tensormap._runtime.calls import Call, name_of, parameter_name
 from tensormap._runtime.future import Future
 from tensormap._runtime.tracking import Promised, Tracked
@@ -70,7 +69,7 @@ def read_log(recorder: Recorder) -> list[TaskRecord]:
     calls, runs, owners = recorder.snapshot()
     reader = _Reader(owners)
     heads = [reader.record(_description_of(*call))[:6] for call in calls]
-    return [TaskRecord._make(heads[run[0]] + run[1:]) for run in runs]
+    return [TaskRecord(*heads[run[0]], *run[1:]) for run in runs]
 
 
 def _description_of(

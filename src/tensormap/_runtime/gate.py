@@ -8,13 +8,13 @@ from itertools import filterfalse
 from operator import attrgetter
 from typing import Any
 
-from tensormap._graph.text import printable
 from tensormap._native.runtime import Engine
 from tensormap._runtime.calls import Call, name_of
 from tensormap._runtime.failures import Failure, Failures
 from tensormap._runtime.future import Future, TaskSkipped, cancelled_error
 from tensormap._runtime.results import Results, Users
 from tensormap._runtime.tracking import Promised, Tracked, accesses, tracked_of
+from tensormap._text import printable
 
 
 class Gate:

@@ -15,9 +15,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from tensormap._checker import Checker
-from tensormap._graph import Graph
-from tensormap._graph.recording import Recording, TaskRecord
+from tensormap._graph_api import Graph
 from tensormap._native.runtime import MOST_WORKERS, Engine, Recorder, usable_cpus
+from tensormap._recording import Recording, TaskRecord
 from tensormap._runtime import lifetime, overtaking, resizable
 from tensormap._runtime.calls import Call, bind, name_of
 from tensormap._runtime.describe import describe, describe_result, new_recording, read_log

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._graph.recording import IDENTITY_TILE, Mode
 from tensormap._layout import Region
 from tensormap._native.layout import parts_of
 from tensormap._native.runtime import In, InOut, Out, inspect_view, is_inert, warn_if_copy
+from tensormap._recording import IDENTITY_TILE, Mode
 from tensormap._runtime.containers import CONTAINERS, map_items
 from tensormap._runtime.future import Future
 

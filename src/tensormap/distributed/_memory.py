@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensormap._graph.recording import Mode
 from tensormap._layout import LogicalTensor
 from tensormap._layout.storage import HOST
+from tensormap._recording import Mode
 from tensormap._runtime.tracking import Tracked
 from tensormap.distributed._blocks import Block, block_of, copy_bytes
 from tensormap.distributed._cluster import Cluster

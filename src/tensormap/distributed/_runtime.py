@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
-from tensormap._graph.recording import Mode
 from tensormap._layout import LogicalTensor
+from tensormap._recording import Mode
 from tensormap._runtime import Future, TaskSkipped, calls
 from tensormap._runtime.scope import Scope, current
 from tensormap._runtime.tracking import MODES, Promised, Tracked, track

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from tensormap._graph.recording import Recording, TaskRecord
+from tensormap._recording import Recording, TaskRecord
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -55,7 +55,7 @@ class Graph:
         return len(self._snapshot().tasks)
 
     def __repr__(self) -> str:
-        from tensormap._graph.text import count
+        from tensormap._text import count
 
         return f"<tensormap.Graph of {count(len(self), 'task')}>"
 
