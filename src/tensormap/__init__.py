@@ -17,6 +17,7 @@ from tensormap._runtime import (
     native,
     task,
 )
+from tensormap._warnings import PerformanceWarning, RaceWarning
 
 __all__ = [
     "CheckError",
@@ -27,6 +28,8 @@ __all__ = [
     "LogicalTensor",
     "MapFullError",
     "Out",
+    "PerformanceWarning",
+    "RaceWarning",
     "Region",
     "Runtime",
     "TaskSkipped",

@@ -1,0 +1,47 @@
+"""What tensormap warns of, and how."""
+
+import warnings
+from typing import Any
+
+
+class RaceWarning(RuntimeWarning):
+    """The program did something that tasks cannot be ordered against, so its result may vary.
+
+    >>> import warnings
+    >>> with tm.Runtime() as rt, warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = bool(rt.submit(np.any, np.zeros(4)))
+    >>> caught[0].category.__name__
+    'RaceWarning'
+    """
+
+    __module__ = "tensormap"
+
+
+class PerformanceWarning(RuntimeWarning):
+    """The result is right, but comes more slowly than it could. The message names the remedy.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=tm.PerformanceWarning):
+    ...     pass  # nothing is said about speed in here
+    """
+
+    __module__ = "tensormap"
+
+
+_MOST_REMEMBERED = 10_000
+_said: set[tuple[object, ...]] = set()
+_registries: dict[str, dict[Any, Any]] = {}  # by file, for the filters' own "default" action
+
+
+def warn_once(
+    category: type[Warning], message: str, location: tuple[str, int], runtime: int
+) -> None:
+    """Warn at a line of the user's program, unless the runtime with this number has already."""
+    key = category, location, runtime
+    if key in _said:
+        return
+    file, line = location
+    warnings.warn_explicit(message, category, file, line, registry=_registries.setdefault(file, {}))
+    if len(_said) >= _MOST_REMEMBERED:
+        _said.clear()
+    _said.add(key)  # not reached if warnings are errors: then each one must raise
