@@ -3,6 +3,9 @@
 // An entry is named by its position in the endless sequence of all entries, not by its slot. Those
 // before the tail are dead, so a link to one ends its chain there, whoever has taken the slot
 // since, and retiring never has to unlink anything. A task's entries are adjacent.
+//
+// An entry that is dropped out of turn leaves a hole until the tail passes it or the ring is
+// compacted. It is never the newest of a chain, and the next walk over it unlinks it.
 #pragma once
 
 #include <algorithm>
@@ -88,6 +91,22 @@ class EntryRing {
     chain = {};
   }
 
+  template <class ChainOf>
+  void drop_task(TaskId task, ChainOf&& chain_of) {
+    Position at = first_from(task);
+    for (; at < head_ && (*this)[at].task == task; ++at) {
+      Entry& entry = (*this)[at];
+      if (entry.dropped) continue;
+      entry.dropped = true;
+      --live_;
+      Chain& chain = chain_of(entry.node);
+      if (chain.newest != at) continue;
+      const Position older = before(at);
+      chain = holds(older) ? chain_from(older) : Chain{};
+    }
+    last_dropped_ = at;
+  }
+
   bool has_room(size_t count) const { return head_ - tail_ + count <= slots_.size(); }
   size_t slots() const { return slots_.size(); }
 
@@ -113,14 +132,48 @@ class EntryRing {
   }
 
  private:
+  // The next older entry of the chain that is not dropped, or a position that is dead.
   Position before(Position position) {
-    const uint32_t back = (*this)[position].back;
-    return back ? position - back : 0;
+    Entry& entry = (*this)[position];
+    while (entry.back != 0) {
+      const Position older = position - entry.back;
+      if (!holds(older) || !(*this)[older].dropped) return older;
+      const uint32_t further = (*this)[older].back;
+      entry.back = further ? entry.back + further : 0;
+    }
+    return 0;
+  }
+
+  Chain chain_from(Position newest) {
+    const Entry& entry = (*this)[newest];
+    return {newest, entry.ordered, entry.back != 0, entry.task};
+  }
+
+  // The first entry whose task is not below `task`, or the head. Tasks tend to finish near each
+  // other, so the search spreads out from the last one.
+  Position first_from(TaskId task) {
+    Position low = std::clamp(last_dropped_, tail_, head_), high = low;
+    for (size_t step = 1; high < head_ && (*this)[high].task < task; step *= 4) {
+      low = high + 1;
+      high = std::min(high + step, head_);
+    }
+    for (size_t step = 1; low > tail_ && (*this)[low - 1].task >= task; step *= 4) {
+      high = low - 1;
+      low -= std::min(step, low - tail_);
+    }
+    while (low < high) {
+      const Position middle = low + (high - low) / 2;
+      const bool below = (*this)[middle].task < task;
+      low = below ? middle + 1 : low;
+      high = below ? high : middle;
+    }
+    return low;
   }
 
   Table<Entry> slots_ = Table<Entry>(16);
   size_t mask_ = 15;
   Position tail_ = 1, head_ = 1;
+  Position last_dropped_ = 0;
   size_t live_ = 0;
 };
 

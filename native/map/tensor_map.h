@@ -77,6 +77,11 @@ class TensorMap {
   void lookup_all(std::span<const Access> reads, std::vector<TaskId>& producers);
   std::optional<TaskId> lookup(std::span<const Access> reads);
 
+  // Frees the entries of one task, if it has any. Tasks may finish in any order that honours their
+  // edges: a task stands for those that it follows, whose entries it may have dropped.
+  void finish(TaskId task) noexcept {
+    ring_.drop_task(task, [&](Id id) -> Chain& { return index_[id].entries; });
+  }
   // Tasks below `last_task_alive` are dead from now on. A lower value than before does nothing.
   void retire(TaskId last_task_alive) { alive_ = std::max(alive_, last_task_alive); }
   // Frees dead entries and idle nodes now.

@@ -110,9 +110,30 @@ void memory_stops_growing_when_tasks_retire() {
   CHECK(map.stats().memory == settled);
 }
 
+// Readers of one range, each with a write of its own, finish at random behind a straggler.
+void finished_tasks_leave_at_once() {
+  Random random(4);
+  TensorMap map(512, Method::exact);
+  const Access shared{Footprint({}, 0, 8), true};
+  std::vector<TaskId> live, before;
+  for (int64_t task = 0; task < 20'000; ++task) {
+    const Access accesses[] = {{shared.footprint, false}, {Footprint({}, 8 + 8 * task, 8), true}};
+    map.add_task(task, accesses, before);
+    live.push_back(task);
+    while (live.size() > 1 && random.below(250) < static_cast<int64_t>(live.size()) - 1) {
+      const auto done = live.begin() + 1 + random.below(live.size() - 1);
+      map.finish(*done);
+      live.erase(done);
+    }
+    if (task % 7 == 0) map.conflicts({&shared, 1}, before);
+    CHECK((task % 7 ? before.empty() : before == live) && map.size() == 2 * live.size());
+  }
+}
+
 }  // namespace
 
 int main() {
+  finished_tasks_leave_at_once();
   random_programs_agree_with_the_model();
   a_fixed_map_never_allocates();
   running_out_of_memory_changes_no_answer();
