@@ -61,7 +61,10 @@ class Graph:
 
     @property
     def tasks(self) -> list[TaskRecord]:
-        """Each task's `name`, `file`, `line`, `status`, `worker`, and `start` and `end` seconds."""
+        """Each task's `name`, `file`, `line`, `status`, `worker`, and `start` and `end` seconds.
+
+        A failed task has its `failure`, and a skipped one the index of its `cause`.
+        """
         return list(self._snapshot().tasks)
 
     @property
@@ -77,8 +80,8 @@ class Graph:
         """Why two tasks are ordered, if they are. The answer prints as a few sentences.
 
         Its `kind` is "conflict", "future", "path" or "independent". It has the `path` between the
-        tasks and their `sources`, and for a conflict the `hazard`, the two `arguments`, and in
-        `elements` an index into each that names the same memory.
+        tasks and their `sources`, and for a conflict the `hazard`, the two `arguments`, in
+        `elements` an index into each that names the same memory, and how many are `shared`.
         """
         from tensormap._graph.reason import why
 
@@ -115,7 +118,7 @@ class Graph:
         return Comparison({method: method_cost(analysis, method) for method in METHODS})
 
     def summary(self) -> str:
-        """What limits the run, in words, as at the top of the report."""
+        """What failed or what limits the run, in words, as at the top of the report."""
         from tensormap._report.summary import summarise
 
         return str(summarise(self._analysis()))

@@ -62,6 +62,7 @@ class TaskRecord(NamedTuple):
     failure: Failure | None = None
     cause: int | None = None  # of a skipped task: the failed or cancelled task it was skipped for
     priority: int = 0
+    threads: int = 1  # how many workers' cores it took
 
 
 @dataclass

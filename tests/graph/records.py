@@ -13,9 +13,9 @@ HOSTILE_NAMES = [
 ]
 
 
-def argument(mode, view, name="x", marked=True, allocation=0):
+def argument(mode, view, name="x", marked=True, allocation=0, reached="argument"):
     view = tm.LogicalTensor.of(view) if isinstance(view, np.ndarray) else view
-    return Argument(name, mode, marked, view, allocation)
+    return Argument(name, mode, marked, view, allocation, reached)
 
 
 def reads(view, name="src", **options):
@@ -28,6 +28,10 @@ def writes(view, name="dst", **options):
 
 def updates(view, name="x", **options):
     return argument("InOut", view, name, **options)
+
+
+def reduces(view, name="total", **options):
+    return argument("Reduce", view, name, **options)
 
 
 def task(*arguments, name="f", line=1, on=None, **fields):

@@ -4,8 +4,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
-from graph.records import argument, graph, reads, stencil, task, updates, writes
-from hypothesis import given
+from graph.records import argument, graph, reads, reduces, stencil, task, updates, writes
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensormap as tm
@@ -15,6 +15,14 @@ NUMBERS = np.arange(36).reshape(6, 6)  # an element's value is its position
 SLICES = st.builds(slice, st.integers(0, 5), st.integers(0, 6), st.sampled_from([1, 1, 2, -1]))
 ACCESSES = st.tuples(st.sampled_from(["In", "In", "Out", "InOut"]), SLICES, SLICES)
 PROGRAMS = st.lists(st.lists(ACCESSES, max_size=3), max_size=10)
+# Few views, so that groups of reducers and of readers come back.
+FEW_SLICES = st.sampled_from([slice(None), slice(0, 3), slice(2, 6), slice(4, 6)])
+MODES = st.sampled_from(["In", "In", "Reduce", "Reduce", "Reduce", "Out", "InOut"])
+REDUCING = st.lists(
+    st.lists(st.tuples(MODES, FEW_SLICES, st.just(slice(None))), min_size=1, max_size=2),
+    min_size=3,
+    max_size=14,
+)
 
 
 def build(program, **settings):
@@ -31,7 +39,7 @@ def conflicting(program):
         for i, j in combinations(range(len(program)), 2)
         for mode_a, *a in program[i]
         for mode_b, *b in program[j]
-        if (mode_a, mode_b) != ("In", "In") and np.isin(NUMBERS[*a], NUMBERS[*b]).any()
+        if {mode_a, mode_b} not in ({"In"}, {"Reduce"}) and np.isin(NUMBERS[*a], NUMBERS[*b]).any()
     }
 
 
@@ -42,14 +50,15 @@ def closure(edges):
     return reached
 
 
-@given(PROGRAMS)
+@settings(max_examples=400)
+@given(PROGRAMS | REDUCING)
 def test_edges_are_real_and_order_every_conflict(program):
     g, truth = build(program), conflicting(program)
     assert len(g) == len(program)
     assert set(g.edges) <= truth <= closure(g.edges)
 
 
-@given(PROGRAMS)
+@given(PROGRAMS | REDUCING)
 def test_why_agrees_with_the_bytes(program):
     g, truth = build(program), conflicting(program)
     ordered = closure(truth)
@@ -61,6 +70,7 @@ def test_why_agrees_with_the_bytes(program):
         if reason.kind == "conflict":
             a, b = (program[t][int(k)] for t, k in zip((i, j), reason.arguments, strict=True))
             assert NUMBERS[*a[1:]][reason.elements[0]] == NUMBERS[*b[1:]][reason.elements[1]]
+            assert reason.shared == np.isin(NUMBERS[*a[1:]], NUMBERS[*b[1:]]).sum()
         if reason.kind == "path":
             assert (reason.path[0], reason.path[-1]) == (i, j)
             assert set(pairwise(reason.path)) <= truth
@@ -126,6 +136,9 @@ def test_why_names_the_hazard_the_arguments_an_element_and_both_lines():
         (reads, writes, "write after read"),
         (reads, updates, "write after read"),
         (updates, writes, "write after write"),
+        (reduces, reads, "read after write"),
+        (reads, reduces, "write after read"),
+        (reduces, writes, "write after write"),
     ],
 )
 def test_hazards(first, second, hazard):
@@ -133,6 +146,57 @@ def test_hazards(first, second, hazard):
     reason = graph(task(first(region)), task(second(region))).why(0, 1)
     assert reason.hazard == hazard
     assert "byte 0 of" in str(reason)
+
+
+def test_reducers_run_together_and_a_reader_follows_them_all():
+    total = tm.LogicalTensor((4,))
+    g = graph(task(writes(total)), *[task(reduces(total))] * 3, task(reads(total[1:])))
+    assert g.transitive_reduction() == [(0, 1), (0, 2), (0, 3), (1, 4), (2, 4), (3, 4)]
+    assert g.why(1, 2).kind == "independent"
+    assert "Both reduce into total" in str(g.why(1, 2))
+    assert "task 1 reduces into total (Reduce)" in str(g.why(1, 4))
+
+
+@pytest.mark.parametrize("between", [reads, updates])
+def test_rounds_of_reductions_have_edges_to_their_neighbours_only(between):
+    total = tm.LogicalTensor((4,))
+    one_round = [*[task(reduces(total))] * 5, task(between(total[1:]))]
+    g = graph(*one_round * 200, task(reads(total)))
+    assert len(g.edges) <= 200 * 5 * 4
+    assert len(g.critical_path()) >= 400
+
+
+def test_why_says_how_an_array_was_reached():
+    a = tm.LogicalTensor((4,))
+    first = task(updates(a, "self.u", marked=False, reached="object"))
+    text = str(graph(first, task(reads(a, "table", reached="global"))).why(0, 1))
+    assert "updates self.u (in an object; unmarked, so InOut)" in text
+    assert "reads table (a global; In)" in text
+    assert text.endswith("self.u[0] is table[0], one of 4 shared elements")
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "quoted"),
+    [
+        (
+            "if x:\n  copy(\n    a,  # )\n    ')',\n  )\n  more()\n",
+            2,
+            "copy(\n  a,  # )\n  ')',\n)",
+        ),
+        ("all = [\n  f(a[0])\n  for a in b\n]\n", 2, "f(a[0])"),
+        ("g(\n).submit(f,\n  a)\nmore()\n", 2, ").submit(f,\n  a)"),
+        ("v[:] = a + \\\n  b\nmore()\n", 1, "v[:] = a + \\\n  b"),
+        ("if done(a,\n  b):\n  more()\n", 1, "if done(a,\n  b):"),
+        ("f(\n" + "a,\n" * 99 + ")\n", 1, "f(\n" + "a,\n" * 29 + "…"),
+        ("it's no Python\nmore()\n", 1, "it's no Python"),
+        ("f()\n", 7, ""),
+    ],
+)
+def test_why_quotes_the_whole_call(code, line, quoted, tmp_path):
+    (tmp_path / "program.py").write_text(code)
+    first = task(line=line)._replace(file=str(tmp_path / "program.py"))
+    lines = str(graph(first, task(futures=(0,))).why(0, 1)).splitlines()
+    assert "\n".join(text[6:] for text in lines[2:-1]) == quoted
 
 
 def test_why_follows_futures_and_shortens_a_long_path():

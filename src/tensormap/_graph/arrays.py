@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._layout import LogicalTensor, Region
 from tensormap._layout.geometry import Geometry
+from tensormap._layout.logical import parts_behind
 from tensormap._recording import IDENTITY_TILE, collector_paused
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from tensormap._recording import Argument, TaskRecord
+
+View = LogicalTensor | Region
 
 
 class Array(NamedTuple):
@@ -25,27 +28,28 @@ class Array(NamedTuple):
     arguments: list[Argument]
 
 
-def place_of(view: LogicalTensor | Region) -> tuple[object, int]:
+def place_of(view: View) -> tuple[object, int]:
     """A view's storage, and what to add to its offset. A mapping goes by its place in the file."""
     if isinstance(view, Region):
         return (view.base, view.tile), 0
-    return view._root.aliases[0] if view._root.aliases else (view._root.storage, 0)
+    root = parts_behind(view)[0]
+    return root.aliases[0] if root.aliases else (root.storage, 0)
 
 
-def geometry_of(view: LogicalTensor | Region) -> Geometry:
+def geometry_of(view: View) -> Geometry:
     if isinstance(view, Region):
         return Geometry(view.offset, 1, (view.size,), (1,))
-    return view._geometry
+    return parts_behind(view)[1]
 
 
-def is_object(view: LogicalTensor | Region) -> bool:
+def is_object(view: View) -> bool:
     """Whether it stands for an object that is tracked by identity."""
     return isinstance(view, Region) and view.tile == IDENTITY_TILE
 
 
-def root_of(view: LogicalTensor | Region) -> Geometry:
+def root_of(view: View) -> Geometry:
     """The layout of the array that a view was cut from."""
-    return geometry_of(view) if isinstance(view, Region) else view._root.geometry
+    return geometry_of(view) if isinstance(view, Region) else parts_behind(view)[0].geometry
 
 
 @collector_paused()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensormap._graph.arrays import Array, View
+from tensormap._graph.reductions import reduction_edges
 from tensormap._layout import overlaps
 from tensormap._map import TensorMap
 from tensormap._recording import collector_paused
@@ -11,11 +13,11 @@ from tensormap._recording import collector_paused
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from tensormap._graph.arrays import Array
-    from tensormap._recording import Argument, TaskRecord
+    from tensormap._recording import Argument, Mode, TaskRecord
 
 
 _FEW_PAIRS = 64
+_SHARED_MODES = ("In", "Reduce")  # accesses that do not conflict with their own kind
 
 
 class Dependencies(NamedTuple):
@@ -29,34 +31,60 @@ def find_dependencies(
 ) -> Dependencies:
     reused = {array.allocation for group in arrays if len(group) > 1 for array in group} - {0}
     tensor_map = TensorMap(method=method)
+    through_reductions = reduction_edges(tasks, method)
     before = []
     for index, task in enumerate(tasks):
-        reads = [argument.view for argument in task.arguments if argument.mode == "In"]
-        writes = [argument.view for argument in task.arguments if argument.mode != "In"]
-        found = tensor_map.add_task(index, reads, writes)
-        if reused and any(argument.allocation in reused for argument in task.arguments):
-            # The map knows only addresses, and these once belonged to another array.
+        shared, exclusive, suspect = list[View](), list[View](), False
+        for argument in task.arguments:
+            (shared if argument.mode in _SHARED_MODES else exclusive).append(argument.view)
+            suspect = suspect or argument.allocation in reused
+        found = tensor_map.add_task(index, shared, exclusive)
+        if index in through_reductions:
+            found = sorted(through_reductions[index].union(found))
+        if suspect:  # the map knows only addresses, and these once belonged to another array
             found = [other for other in found if any(conflicts(tasks[other], task, method))]
         before.append(sorted({*found, *task.futures}) if task.futures else found)
     return Dependencies(before, tensor_map.stats()["budget_overruns"])
 
 
+def hazard(earlier: Mode, later: Mode) -> str | None:
+    """What orders two accesses to the same byte, if anything does."""
+    if earlier == later and earlier in _SHARED_MODES:
+        return None
+    if earlier == "In":
+        return "write after read"
+    return "write after write" if later == "Out" else "read after write"
+
+
 def conflicts(
     first: TaskRecord, second: TaskRecord, method: str
 ) -> Iterator[tuple[Argument, Argument]]:
-    """The pairs of arguments that overlap by `method`, where at least one is written."""
-    for a, b in _overlapping(first.arguments, second.arguments, method):
-        same_memory = a.allocation == b.allocation or not (a.allocation and b.allocation)
-        if same_memory and not a.mode == b.mode == "In":
-            yield a, b
+    """The pairs of arguments that overlap by `method` and have a hazard."""
+    return (
+        pair for pair in overlapping(first, second, method) if hazard(pair[0].mode, pair[1].mode)
+    )
 
 
-def _overlapping(
-    first: Sequence[Argument], second: Sequence[Argument], method: str
+def overlapping(
+    first: TaskRecord, second: TaskRecord, method: str
 ) -> Iterator[tuple[Argument, Argument]]:
-    if len(first) * len(second) <= _FEW_PAIRS:
-        return ((a, b) for a in first for b in second if overlaps(a.view, b.view, method))
+    """The pairs of arguments that overlap by `method`, in the order of their positions."""
+    ours, theirs = first.arguments, second.arguments
+    if len(ours) * len(theirs) <= _FEW_PAIRS:
+        for a in ours:
+            for b in theirs:
+                if _coexist(a, b) and overlaps(a.view, b.view, method):
+                    yield a, b
+        return
     index = TensorMap(method=method)  # a task may take a list of thousands of tiles
-    for position, a in enumerate(first):
-        index.insert(a.view, position)
-    return ((first[position], b) for b in second for position in index.lookup_all(b.view))
+    for position, b in enumerate(theirs):
+        index.insert(b.view, position)
+    for a in ours:
+        for position in reversed(index.lookup_all(a.view)):
+            if _coexist(a, theirs[position]):
+                yield a, theirs[position]
+
+
+def _coexist(a: Argument, b: Argument) -> bool:
+    """False if one's memory had been freed when the other's was allocated."""
+    return a.allocation == b.allocation or not (a.allocation and b.allocation)

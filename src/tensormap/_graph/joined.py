@@ -23,6 +23,8 @@ def join(recordings: list[Recording]) -> Recording:
         tasks=[],
         workers=max(recording.workers for recording in recordings),
         window_wait=sum(recording.window_wait for recording in recordings),
+        bytes_wait=sum(recording.bytes_wait for recording in recordings),
+        max_bytes=max(recordings, key=lambda recording: recording.bytes_wait).max_bytes,
         dropped=sum(recording.dropped for recording in recordings),
         runs=len(recordings),
     )
@@ -34,6 +36,7 @@ def join(recordings: list[Recording]) -> Recording:
             task._replace(
                 arguments=tuple(arguments[id(argument)] for argument in task.arguments),
                 futures=tuple(first + index for index in task.futures),
+                cause=None if task.cause is None else first + task.cause,
                 submitted=task.submitted + shift,
                 start=task.start and task.start + shift,
                 end=task.end and task.end + shift,

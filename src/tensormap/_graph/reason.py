@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
-from tensormap._graph.arrays import is_object
-from tensormap._graph.edges import conflicts
+from tensormap._graph.arrays import geometry_of, is_object
+from tensormap._graph.counting import Budget
+from tensormap._graph.edges import conflicts, hazard, overlapping
 from tensormap._graph.paths import shortest_path
-from tensormap._layout import Region, explain
-from tensormap._text import printable, source_text
+from tensormap._graph.sharing import Sharing, sharing
+from tensormap._layout import Region
+from tensormap._text import count, printable, source_text
 
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 Kind = Literal["conflict", "future", "path", "independent"]
 _STEPS_SHOWN = 12
+VERBS = {"In": "reads", "Out": "writes", "InOut": "updates", "Reduce": "reduces into"}
+_ROUTES = {"object": "in an object", "closure": "a closure variable", "global": "a global"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +35,7 @@ class Reason:
     hazard: str | None = None  # "read after write", "write after read" or "write after write"
     arguments: tuple[str, str] | None = None
     elements: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # an index into each argument
+    shared: int | None = None  # how many elements they share, of the one with the wider elements
 
     def __bool__(self) -> bool:
         return self.kind != "independent"
@@ -48,6 +53,8 @@ def why(analysis: Analysis, first: int, last: int) -> Reason:
     path = shortest_path(analysis.before, first, last)
     if not path:
         text = f"Tasks {earlier} and {later} are independent: they may run at the same time."
+        if total := _common_reduction(analysis.tasks[first], analysis.tasks[last]):
+            text += f"\n  Both reduce into {total.name}, and are folded in by order of submission."
         return Reason("independent", (), sources, text)
     lines = [f"Task {later} follows task {earlier} through other tasks:"]
     lines.append(f"  {earlier} at {sources[0]}")
@@ -59,6 +66,11 @@ def why(analysis: Analysis, first: int, last: int) -> Reason:
         elif step == _STEPS_SHOWN:
             lines.append(f"  and {len(path) - _STEPS_SHOWN - 2:,} more, then")
     return Reason("path", tuple(path), sources, "\n".join(lines))
+
+
+def _common_reduction(earlier: TaskRecord, later: TaskRecord) -> Argument | None:
+    pairs = overlapping(earlier, later, "exact")
+    return next((b for a, b in pairs if a.mode == b.mode == "Reduce"), None)
 
 
 def _direct(analysis: Analysis, first: int, last: int) -> Reason | None:
@@ -75,40 +87,44 @@ def _direct(analysis: Analysis, first: int, last: int) -> Reason | None:
     if not pairs:
         return None
     # A flow of data says most, and "read after write" sorts first.
-    a, b = min(pairs, key=lambda pair: _hazard(*pair))
-    lines = [f"{opening}: {_hazard(a, b)}."]
+    a, b = min(pairs, key=lambda pair: str(hazard(pair[0].mode, pair[1].mode)))
+    cause, found = hazard(a.mode, b.mode), sharing(a.view, b.view, Budget())
+    lines = [f"{opening}: {cause}."]
     lines += _submission(_access(first, a), earlier) + _submission(_access(last, b), later)
-    found, elements = explain(a.view, b.view), None
-    if is_object(a.view):
-        lines.append(f"  {a.name} and {b.name} are the same object")
-    elif found.index_a is not None and found.index_b is not None:
-        elements = found.index_a, found.index_b
-        lines.append(f"  {_element(a, elements[0])} is {_element(b, elements[1])}")
-    elif found.verdict == "disjoint":
-        lines.append(f'  They share no byte: method "{method}" cannot tell, and "exact" can.')
-    else:
-        lines.append("  The search for a shared byte ran out of budget, so they may overlap.")
+    lines.append(f"  {_what_is_shared(a, b, found, method)}")
+    elements, size = (None, None) if is_object(a.view) else found[1:]
     text = "\n".join(lines)
-    return Reason(
-        "conflict", (first, last), sources, text, _hazard(a, b), (a.name, b.name), elements
-    )
+    return Reason("conflict", (first, last), sources, text, cause, (a.name, b.name), elements, size)
+
+
+def _what_is_shared(a: Argument, b: Argument, found: Sharing, method: str) -> str:
+    if is_object(a.view):
+        return f"{a.name} and {b.name} are the same object"
+    if found.verdict == "disjoint":
+        return f'They share no byte: method "{method}" cannot tell, and "exact" can.'
+    if found.elements is None:
+        return "The search for a shared byte ran out of budget, so they may overlap."
+    verb = "is" if geometry_of(a.view).itemsize == geometry_of(b.view).itemsize else "overlaps"
+    text = f"{_element(a, found.elements[0])} {verb} {_element(b, found.elements[1])}"
+    if found.size and found.size > 1:
+        unit = "byte" if isinstance(a.view, Region) else "element"
+        text += f", one of {count(found.size, f'shared {unit}')}"
+    return text
 
 
 def _submission(subject: str, task: TaskRecord) -> list[str]:
-    code = source_text(task.file, task.line)
-    return [f"  {subject} at {task.file}:{task.line}", *[f"      {code}"] * bool(code)]
+    code = source_text(task.file, task.line).splitlines()
+    return [f"  {subject} at {task.file}:{task.line}", *[f"      {line}" for line in code]]
 
 
-def _hazard(first: Argument, second: Argument) -> str:
-    if first.mode == "In":
-        return "write after read"
-    return "write after write" if second.mode == "Out" else "read after write"
+def manner(argument: Argument) -> str:
+    """An argument's mode, and how it came by it."""
+    mode = argument.mode if argument.marked else f"unmarked, so {argument.mode}"
+    return mode if argument.reached == "argument" else f"{_ROUTES[argument.reached]}; {mode}"
 
 
 def _access(task: int, argument: Argument) -> str:
-    verb = {"In": "reads", "Out": "writes", "InOut": "updates"}[argument.mode]
-    mode = argument.mode if argument.marked else f"unmarked, so {argument.mode}"
-    return f"task {task} {verb} {argument.name} ({mode})"
+    return f"task {task} {VERBS[argument.mode]} {argument.name} ({manner(argument)})"
 
 
 def _element(argument: Argument, index: tuple[int, ...]) -> str:

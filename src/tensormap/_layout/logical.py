@@ -263,6 +263,11 @@ class LogicalTensor(Described):
         )
 
 
+def parts_behind(tensor: LogicalTensor) -> tuple[Root, Geometry]:
+    """The array that a tensor was cut from, and the tensor's own layout."""
+    return tensor._root, tensor._geometry
+
+
 def _build(root: Root, geometry: Geometry, steps: History, kind: Kind) -> LogicalTensor:
     tensor = LogicalTensor.__new__(LogicalTensor)
     tensor._describe(root, geometry, steps, kind)
