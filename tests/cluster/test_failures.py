@@ -1,5 +1,6 @@
 """Failures, cancellation and misuse: as on one machine, and never a hang."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -11,7 +12,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from cluster.local import bytes_held, until
+from cluster.local import Gate, bytes_held, until
 from distributed import Client, KilledWorker
 
 import tensormap as tm
@@ -84,7 +85,7 @@ def test_waiting_for_a_view_raises_only_what_reached_it(rt):
     assert rt.gather(a).tolist() == [11] * 8
 
 
-def test_a_future_whose_failure_was_raised_already_fails_its_taker(rt):
+def test_a_future_whose_failure_was_raised_already_fails_its_consumer(rt):
     failed = rt.submit(int, "text")
     with pytest.raises(ValueError, match="text"):
         rt.wait()
@@ -170,6 +171,42 @@ def test_ctrl_c_cancels_what_is_unfinished_and_the_runtime_goes_on(rt, gate):
     rt.submit(np.add, a, 10, out=a)
     rt.wait()
     assert a.tolist() == [11, 11]
+
+
+def test_cancelling_a_coroutine_cancels_the_tasks_of_its_block(client, tmp_path):
+    a, gate, futures = np.zeros(2), Gate(tmp_path / "gate"), []
+
+    async def main():
+        with DaskRuntime(client) as rt:
+            await rt.submit(a.fill, 1)
+            futures.extend([rt.submit(gate, a), rt.submit(a.fill, 2)])
+            asyncio.current_task().cancel()
+            await asyncio.Event().wait()
+
+    try:
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(main())
+    finally:
+        gate.open()
+    assert [future.cancelled() for future in futures] == [True, True]
+    assert a.tolist() == [1, 1]
+
+
+def test_each_failure_of_many_spoils_only_what_it_reached(rt):
+    tiles, total = np.zeros((20, 2)), np.zeros(1)
+    failed = [rt.submit(np.copyto, tm.Out(tile), "text") for tile in tiles]
+    skipped = [rt.submit(np.add, total, tm.In(tile[:1]), out=total) for tile in tiles]
+    for index in (7, 3):
+        with pytest.raises(TypeError) as caught:
+            rt.wait(tm.In(tiles[index]))
+        assert caught.value is failed[index].exception()
+    assert rt.submit(np.sum, tm.In(tiles[3::4][:2])).result() == 0
+    assert rt.submit(np.sum, tm.In(tiles[3:])).exception().__cause__ is failed[4].exception()
+    assert all(future.exception().__cause__ is failed[0].exception() for future in skipped)
+    with pytest.raises(TypeError) as caught:
+        rt.wait()
+    assert caught.value is failed[0].exception()
+    assert "17 more failed" in caught.value.__notes__[-1]
 
 
 def test_ctrl_c_within_submit_leaves_the_versions_whole(rt, monkeypatch):

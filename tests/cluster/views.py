@@ -1,7 +1,11 @@
 """Random views of one flat array, and the obvious way to list their bytes."""
 
+import random
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+import tensormap as tm
 
 SIZE = 1440  # bytes; it has many divisors
 
@@ -58,3 +62,30 @@ def _addresses(start, steps):
     for stride, count in steps:
         addresses = addresses[..., None] + stride * np.arange(count)
     return addresses.ravel().tolist()
+
+
+def blend(source, target, salt):
+    target += source.sum() % 1000 + np.arange(target.size).reshape(target.shape) + salt
+
+
+def random_view(rng):
+    """A function that cuts the same view from an array or a logical tensor of shape (12, 20)."""
+    shape = rng.choice([(12, 20), (12, 20), (240,), (4, 6, 10)])
+    starts = [rng.randrange(size) for size in shape]
+    key = tuple(
+        slice(start, rng.randint(start + 1, size), rng.choice([1, 1, 2, 3]))
+        for start, size in zip(starts, shape, strict=True)
+    )
+    flip = rng.random() < 0.3
+    return lambda array: array.reshape(shape)[key][::-1].T if flip else array.reshape(shape)[key]
+
+
+def run_random_program(rt, tensor, twin, seed):
+    rng = random.Random(seed)
+    for salt in range(20):
+        source, target = random_view(rng), random_view(rng)
+        rt.submit(blend, tm.In(source(tensor)), target(tensor), salt)
+        blend(source(twin), target(twin), salt)
+        if salt % 7 == 6:
+            rt.wait(target(tensor))
+            assert np.array_equal(rt.gather(source(tensor)), source(twin))

@@ -72,7 +72,7 @@ def _number(name: Hashable) -> int:
     return int.from_bytes(blake2b(ascii(name).encode(), digest_size=8).digest())
 
 
-def _file_name(file: int | str | os.PathLike[str]) -> tuple[str, int, int]:
+def file_name(file: int | str | os.PathLike[str]) -> tuple[str, int, int]:
     """The same under every path and link of a file."""
     status = os.stat(file)
     return "file", status.st_dev, status.st_ino
@@ -99,10 +99,10 @@ def _hdf5_parts(handle: Any) -> list[Any]:
 def _hdf5_name(file: Any) -> Hashable:
     driver = file.driver
     if driver == "sec2":  # the default. Its descriptor outlasts a rename, or a change of folder
-        return _file_name(file.id.get_vfd_handle())
+        return file_name(file.id.get_vfd_handle())
     if driver != "fileobj" and (driver != "core" or file.id.get_access_plist().get_fapl_core()[1]):
         with suppress(OSError):
-            return _file_name(file.filename)
+            return file_name(file.filename)
     return "hdf5", file.id.fileno  # the library's own number for what it has open
 
 
@@ -119,7 +119,7 @@ def _files_called(path: str, origin: Any) -> Iterator[Region]:
     """HDF5 looks beside the file that gives the name, and in the working folder."""
     for candidate in {os.path.join(os.path.dirname(origin.filename), path), path}:
         with suppress(OSError):
-            yield _region(_file_name(candidate))
+            yield _region(file_name(candidate))
 
 
 class _OpenFile:
@@ -242,9 +242,9 @@ def _unknown(layer: Any) -> Place:
 
 def _archive(layer: Any, opened: Any, path: Any = None) -> Place:
     with suppress(AttributeError, OSError, ValueError):  # no file, or one that is closed
-        return Place("archive", _file_name(opened.fileno()), ())
+        return Place("archive", file_name(opened.fileno()), ())
     with suppress(TypeError, OSError):
-        return Place("archive", _file_name(path), ())
+        return Place("archive", file_name(path), ())
     return _unknown(layer)
 
 

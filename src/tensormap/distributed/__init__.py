@@ -1,8 +1,8 @@
 """The same program on a Dask cluster.
 
 Analysis stays on the driver (`_order`). Each write makes a new immutable version of a region
-(`_versions`), so a Dask task (`_plan`, `_job`) depends only on the producers of what it reads, and
-running it twice is harmless. Dask schedules, transfers and recovers (`_cluster`).
+(`_versions`), so a Dask task (`_shipment`, `_worker`) depends only on the producers of what it
+reads, and running it twice is harmless. Dask schedules, transfers and recovers (`_cluster`).
 """
 
 try:

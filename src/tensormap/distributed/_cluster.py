@@ -24,7 +24,7 @@ from tensormap._runtime.runtime import SLICE
 from tensormap.distributed._affinity import STAY, Affinity
 from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._interrupts import uninterrupted
-from tensormap.distributed._job import TaskError
+from tensormap.distributed._worker import TaskError
 
 # The type of a finished task's output, or its exception.
 Verdict = type | BaseException
@@ -229,9 +229,7 @@ class Cluster:
         if future.status == "cancelled":
             self._lose(getattr(future._state.exception, "reason", None) or "a task was cancelled")
         elif future.status == "error":
-            error = future._state.exception
-            original = error.original() if isinstance(error, TaskError) else copy.copy(error)
-            self._inbox.put(partial(report, original))
+            self._inbox.put(partial(report, copy.copy(future._state.exception)))
         else:
             self._inbox.put(partial(report, future.type))
 

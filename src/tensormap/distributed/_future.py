@@ -28,7 +28,7 @@ class ClusterFuture(Future[Any]):
     def of(runtime: DaskRuntime, task: Task) -> ClusterFuture:
         future = make_task(cast("Any", _Link(runtime, task)), (), {}, [], False, False)
         future.__class__ = ClusterFuture  # only native code can make a future
-        task.future, task._location = weakref.ref(future), future._location
+        task.future, task.line = weakref.ref(future), "{}:{}".format(*future._location)
         return cast("ClusterFuture", future)
 
     def result(self, timeout: float | None = None) -> Any:
@@ -54,16 +54,18 @@ class ClusterFuture(Future[Any]):
 
     @property
     def _id(self) -> int:  # type: ignore[override]
-        return self._task._id
+        return self._task.id
 
     @property
     def _state(self) -> str:  # type: ignore[override]
-        return self._task._state
+        return self._task.state
 
     @property
     def _outcome(self) -> Any:
         task = self._task
-        return self._runtime._result_of(task) if task._state == "done" else task._outcome
+        if task.state == "done":
+            return self._runtime._result_of(task)
+        return task.error if task.state in ("failed", "skipped") else None
 
     def _cancel(self) -> bool:
         self._runtime._order.cancel([self._task])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensormap._calls.stores import Place, route_of
 from tensormap._layout import LogicalTensor
 from tensormap._layout.storage import HOST
 from tensormap._recording import Mode
@@ -37,7 +38,7 @@ class Memory:
         self.host = Host(cluster)
         self.objects: dict[int, ObjectStorage] = {}
         self._logical: dict[StorageName, Storage] = {}
-        self._zarr: dict[str, ZarrStorage] = {}
+        self._zarr: dict[Place, ZarrStorage] = {}
 
     def new_array(self, shape: Any, dtype: Any, fill: Any) -> LogicalTensor:
         tensor = LogicalTensor(shape, dtype)
@@ -54,30 +55,31 @@ class Memory:
 
     def open_zarr(self, source: Any) -> LogicalTensor:
         try:
-            from tensormap.distributed import _zarr
+            from tensormap.distributed import _zarr, _zarr_handles
         except ImportError as error:
             raise ImportError(
                 f"open_zarr needs Zarr 3 ({error}); "
                 "install it with: pip install 'tensormap-runtime[dask]'"
             ) from error
-        array = _zarr.opened(source)
-        storage = self._zarr.get(path := str(array.store_path))
+        handle = _zarr_handles.opened(source)
+        storage = self._zarr.get(handle.place)
         if storage is None:
-            storage = self._zarr[path] = _zarr.ZarrStorage(self._cluster, array)
+            storage = self._zarr[handle.place] = _zarr.ZarrStorage(self._cluster, handle)
             self._logical[storage.tensor.storage] = storage
-        elif not _zarr.alike(array, storage.array):
-            raise ValueError(f"open_zarr: {path} was opened before with another shape or encoding")
-        elif not array.read_only:
-            storage.use(array)
+        elif handle.layout != storage.handle.layout:
+            where = handle.array.store_path
+            raise ValueError(f"open_zarr: {where} was opened before with another shape or encoding")
+        elif not handle.read_only:
+            storage.use(handle)
         return storage.tensor
 
     def as_view(self, item: Tracked) -> Tracked:
         """A `zarr.Array` that is tracked stands for all of its tensor."""
         if not is_zarr(item.value):
             return item
-        from tensormap.distributed import _zarr
+        from tensormap.distributed import _zarr_handles
 
-        if item.mode == "In" and not _zarr.is_shared(item.value):  # it can travel whole
+        if item.mode == "In" and _zarr_handles.travels_whole(item.value):
             return item
         # On one machine Out only orders the tasks on such an object, and each may write a part.
         mode: Mode = "In" if item.mode == "In" else "InOut"
@@ -87,10 +89,13 @@ class Memory:
         """Whether this is a `zarr.Array` whose store a task cannot just use as it is."""
         if not is_zarr(value):
             return False
-        from tensormap.distributed import _zarr
+        from tensormap.distributed import _zarr_handles
 
-        is_open = str(_zarr.place_of(value)) in self._zarr
-        return is_open or not (value.read_only or _zarr.is_shared(value))
+        route = route_of(value)
+        if route.place in self._zarr:
+            return True
+        is_copied = value.read_only and _zarr_handles.travels_whole(value)
+        return not is_copied and bool(_zarr_handles.obstacle(route))
 
     def storage_of(self, view: Any, located: Located, name: str) -> Storage:
         if located.storage[0] == HOST and not isinstance(view, LogicalTensor):
@@ -105,15 +110,15 @@ class Memory:
         with self.settling:
             return bool(self.objects) or any(home.changes([home.whole]) for home in self._homes())
 
-    def bring_home(self, tracked: list[Tracked] | None) -> None:
+    def download(self, tracked: list[Tracked] | None) -> None:
         """Store what finished tasks wrote to these views and objects, or to any."""
         self.host.sweep()
         if tracked is None:
             for home in self._homes():
-                self._bring_home(home, [home.whole])
+                self._download_to(home, [home.whole])
             self._restore([*self.objects.values()])
         else:
-            self._bring_some_home(tracked)
+            self._download_some(tracked)
         self.watch_for_edits()
 
     def watch_for_edits(self) -> None:
@@ -168,7 +173,7 @@ class Memory:
     def _homes(self) -> list[Host | ZarrStorage]:
         return [self.host, *self._zarr.values()]
 
-    def _bring_some_home(self, tracked: list[Tracked]) -> None:
+    def _download_some(self, tracked: list[Tracked]) -> None:
         blocks: dict[Storage, list[Block]] = {}
         objects = []
         for item in tracked:
@@ -181,10 +186,10 @@ class Memory:
                 if not located.span.is_empty and not isinstance(storage, Filled):
                     blocks.setdefault(storage, []).append(block_of(*located.span)[0])
         for storage, wanted in blocks.items():
-            self._bring_home(storage, wanted)
+            self._download_to(storage, wanted)
         self._restore([storage for storage in dict.fromkeys(objects) if storage])
 
-    def _bring_home(self, home: Any, blocks: list[Block]) -> None:
+    def _download_to(self, home: Any, blocks: list[Block]) -> None:
         with self.settling:
             changes = home.changes(blocks)
             # Another thread may have submitted tasks since the wait.

@@ -6,10 +6,10 @@ from typing import Any
 from tensormap._layout import LogicalTensor
 from tensormap._runtime.tracking import track
 from tensormap.distributed._cluster import Cluster, Key
-from tensormap.distributed._job import Aliased, Returned, pickled_result, result_part
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._order import Task
 from tensormap.distributed._pickling import loads
+from tensormap.distributed._worker import Aliased, Returned, pickled_result, result_part
 
 
 class Results:
@@ -26,7 +26,7 @@ class Results:
         if kind in (Returned, Aliased) and key is not None and task.future() is not None:
             task.result = key
             if task.versions:
-                task.result = self._cluster.extract(key, task._id, (pickled_result,))
+                task.result = self._cluster.extract(key, task.id, (pickled_result,))
             self._unfetched.add(task)
         if kind is not Aliased:
             task.written = {}
@@ -37,7 +37,7 @@ class Results:
             assert task.key is not None
             task.result = task.key
             if task.versions:
-                task.result = self._cluster.extract(task.key, task._id, (result_part,))
+                task.result = self._cluster.extract(task.key, task.id, (result_part,))
         return task.result
 
     def on_cluster(self) -> list[Task]:
@@ -58,25 +58,25 @@ class Results:
         if task.pickled_result is not None:
             with self._memory.turn:
                 if (data := task.pickled_result) is not None:
-                    task._outcome = loads(data, lambda alias: task.written[alias.view])
+                    task.value = loads(data, lambda alias: task.written[alias.view])
                     task.pickled_result = None
-        return task._outcome
+        return task.value
 
     def update_aliases(self, task: Task) -> None:
         """A result that holds the task's own arguments should show what it wrote to them."""
         arrays = [view for view in task.written.values() if not isinstance(view, LogicalTensor)]
         if arrays:
             with self._memory.turn:
-                self._memory.bring_home(track(tuple(arrays), "In", "the result"))
+                self._memory.download(track(tuple(arrays), "In", "the result"))
         task.written = {}
 
 
 def travels_as_value(task: Task) -> bool:
     """Whether a task's result can go from worker to worker. Hold the lock of its `Order`."""
-    if task._state != "pending":
+    if task.state != "pending":
         return task.result is not None and not task.written
     # The result may turn out to be an array that the task wrote, so that must be the newest.
-    return task.doomed or all(
+    return task.will_fail or all(
         [version] == [newest for _, newest in storage.table.lookup(version.block)]
         for storage, version in task.versions
     )

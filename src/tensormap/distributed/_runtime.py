@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 import warnings
@@ -19,6 +20,7 @@ import numpy as np
 from tensormap._layout import LogicalTensor
 from tensormap._recording import Mode
 from tensormap._runtime import Future, TaskSkipped, calls
+from tensormap._runtime.lifetime import close_and_report
 from tensormap._runtime.scope import Scope, current
 from tensormap._runtime.tracking import MODES, Promised, Tracked, track
 from tensormap.distributed._cluster import Cluster
@@ -27,8 +29,8 @@ from tensormap.distributed._interrupts import uninterrupted
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._objects import with_attributes
 from tensormap.distributed._order import Order, Task
-from tensormap.distributed._plan import Plan, with_covers
 from tensormap.distributed._results import Results, travels_as_value
+from tensormap.distributed._shipment import Shipment, with_covers
 from tensormap.distributed._views import is_zarr
 from tensormap.distributed._waiting import Waiter
 
@@ -192,13 +194,14 @@ class DaskRuntime:
         traceback: TracebackType | None,
     ) -> None:
         current.reset(self._tokens.pop())
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
             self._order.abandon()
+            close_and_report(cast("Any", self))
+            return
         try:
             self.close()
         except KeyboardInterrupt:
-            if not isinstance(error, KeyboardInterrupt):
-                self.close()  # for what had finished, short of a second ^C
+            close_and_report(cast("Any", self))  # for what had finished, short of a second ^C
             raise
 
     def __repr__(self) -> str:
@@ -223,13 +226,13 @@ class DaskRuntime:
                 tracked += promised.tracked_in_result()
             else:
                 refusal = refusal or _no_result(promised)
-        plan = Plan(call._replace(tracked=tracked), self._memory)
-        if plan.needs_all_home():
+        shipment = Shipment(call._replace(tracked=tracked), self._memory)
+        if shipment.needs_download():
             return self._synchronise
         if refusal is None:
-            plan.pickle(remote)
+            shipment.pickle(remote)
 
-        task = Task(call, plan.tracked)
+        task = Task(calls.name_of(call.fn), shipment.tracked)
         own = [_task_of(p) for p in call.promised if self._owns(p.future)]
         with uninterrupted(), self._order.changed:
             if not all(map(self._stays_remote, remote)):  # it has finished meanwhile
@@ -238,17 +241,17 @@ class DaskRuntime:
             self._order.add(task, own)
             if refusal is not None:
                 self._order.refuse(task, refusal)
-            elif not task.doomed:
-                self._send(plan, task, remote)
-            if task.doomed:
+            elif not task.will_fail:
+                self._send(shipment, task, remote)
+            if task.will_fail:
                 self._order.report(task)
         return future
 
-    def _send(self, plan: Plan, task: Task, remote: list[Promised]) -> None:
+    def _send(self, shipment: Shipment, task: Task, remote: list[Promised]) -> None:
         try:
             results = [self._results.key_of(_task_of(promised)) for promised in remote]
             with self._cluster.one_batch:
-                plan.send(self._cluster, task, results, partial(self._order.report, task))
+                shipment.send(self._cluster, task, results, partial(self._order.report, task))
         except Exception as error:  # no memory for an upload, say; the task has its id already
             self._order.refuse(task, error)
 
@@ -271,7 +274,7 @@ class DaskRuntime:
             end, tasks = order.next_id, order.conflicting(covered)
         self._waiter.for_tasks(tasks, progress)
         with self._memory.turn, self._waiter.interruptible():
-            self._memory.bring_home(tracked)
+            self._memory.download(tracked)
             if closing:
                 self._results.fetch(self._results.on_cluster())
             elif tracked is None and not (order.live or self._results.on_cluster()):
@@ -279,7 +282,10 @@ class DaskRuntime:
             self._memory.require_no_edits()
         if covered is not None:
             self._waiter.raise_failure_in(covered)
-        elif (error := order.failure(end)) is not None:
+            return
+        with order.changed:
+            error = order.failures.take_all(end)
+        if error is not None:
             try:
                 raise error
             finally:
@@ -288,7 +294,7 @@ class DaskRuntime:
     def _synchronise(self) -> None:
         self._waiter.for_tasks(self._order.conflicting(None))
         with self._memory.turn:
-            self._memory.bring_home(None)
+            self._memory.download(None)
 
     def _tracked(self, view: Any, mode: Mode) -> list[Tracked]:
         tracked = with_attributes(track(view, mode, "the view"))

@@ -90,7 +90,7 @@ class Storage:
     """Bytes with a home (the driver, a constant or a Zarr store) and newer versions elsewhere."""
 
     element = b""  # what the bytes that have no source are filled with, unless that is zero
-    writable = True
+    read_only = ""  # why tasks cannot write to it, if they cannot
 
     def __init__(self, size: int) -> None:
         self.whole = Block(0, max(1, size))

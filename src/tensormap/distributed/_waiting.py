@@ -23,14 +23,14 @@ class Waiter:
         live = self._order.live
 
         def settled() -> bool:
-            while tasks and tasks[-1]._id not in live:
+            while tasks and tasks[-1].id not in live:
                 tasks.pop()
             return not tasks
 
         with ExitStack() as stack:
             tick = None
             if progress:
-                tick = stack.enter_context(progress_bar(lambda: sum(t._id in live for t in tasks)))
+                tick = stack.enter_context(progress_bar(lambda: sum(t.id in live for t in tasks)))
             self._cluster.send()
             self.until(settled, tick=tick)
         self._on_observed()
@@ -38,13 +38,15 @@ class Waiter:
     def raise_failure_in(self, tracked: list[Tracked]) -> None:
         """Raise the earliest failure that reached these views, if any did."""
         order = self._order
-        while order.is_spoiled(tracked):
-            # Tasks submitted after the error must run, so none may follow a doomed one.
+        while True:
             with order.changed:
-                doomed = [task for task in order.live.values() if task.doomed]
-                if not doomed and (error := order.failure_in(tracked)) is not None:
+                if order.failures.cause_for(tracked) is None:
+                    return
+                # Tasks submitted after the error must run, so none may follow one that will fail.
+                failing = [task for task in order.live.values() if task.will_fail]
+                if not failing and (error := order.failures.take_for(tracked)) is not None:
                     raise error
-            self.for_tasks(doomed)
+            self.for_tasks(failing)
 
     def until(
         self,

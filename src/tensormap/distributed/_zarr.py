@@ -5,17 +5,15 @@ worker by running old tasks again, loads among them, and those must find what th
 a chunk that was loaded is set aside before it is overwritten, until no such task can run again.
 """
 
-import os
 import pickle
 import weakref
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import zarr
 from zarr.core.sync import sync
-from zarr.storage import LocalStore, MemoryStore, StorePath, ZipStore
 
 from tensormap._layout import LogicalTensor
 from tensormap.distributed._blocks import Block, block_of, split
@@ -24,51 +22,16 @@ from tensormap.distributed._fragments import Assembly, Fragments
 from tensormap.distributed._private import Span
 from tensormap.distributed._transfer import URGENT, Inputs
 from tensormap.distributed._versions import Piece, Source, Storage
+from tensormap.distributed._zarr_handles import Handle, array_at, require_reachable
 
 Chunk = tuple[int, ...]  # its place in the grid
-
-
-def opened(source: Any) -> Any:
-    """The array, in a form that means the same in another process."""
-    if isinstance(source, str | os.PathLike):
-        source = zarr.open_array(os.fspath(source), mode="r+")
-    if not isinstance(source, zarr.Array):
-        raise TypeError(f"open_zarr: expected a zarr.Array or a path, not {type(source).__name__}")
-    if not is_shared(source):
-        kind = type(source.store).__name__
-        raise ValueError(f"open_zarr: workers cannot share a {kind}; use a folder")
-    if source.dtype.hasobject:
-        raise TypeError(f"open_zarr: the elements of dtype {source.dtype} have no fixed size")
-    return _array_at(source, place_of(source), source.config)
-
-
-def is_shared(array: Any) -> bool:
-    """Whether a worker's handle reaches the same data as the driver's."""
-    store = array.store
-    return not isinstance(store, MemoryStore) and (
-        store.read_only or not isinstance(store, ZipStore)
-    )
-
-
-def place_of(array: Any) -> StorePath:
-    """Where the array is, whatever the working directory."""
-    store = array.store
-    if isinstance(store, LocalStore):
-        store = LocalStore(store.root.resolve(), read_only=store.read_only)
-    return StorePath(store, array.path)
-
-
-def alike(first: Any, second: Any) -> bool:
-    """Whether two arrays lay out and encode their chunks in the same way."""
-    aspects = "shape", "dtype", "chunks", "shards", "filters", "serializer", "compressors"
-    return all(getattr(first, name) == getattr(second, name) for name in aspects)
 
 
 class ZarrStorage(Storage):
     """A Zarr array, addressed as if it lay in memory in C order."""
 
-    def __init__(self, cluster: Cluster, array: Any) -> None:
-        self.tensor = LogicalTensor(array.shape, array.dtype)
+    def __init__(self, cluster: Cluster, handle: Handle) -> None:
+        self.tensor = LogicalTensor(handle.array.shape, handle.array.dtype)
         super().__init__(self.tensor.nbytes)
         self._cluster = cluster
         self._folder = f".tensormap-{cluster.token}"
@@ -76,10 +39,12 @@ class ZarrStorage(Storage):
         self._loaded: set[Chunk] = set()  # since each was last stored
         self._times_stored: Counter[Chunk] = Counter()
         self._has_set_aside = False
-        self.use(array)
+        self.use(handle)
 
-    def use(self, array: Any) -> None:
-        self.array, self._pickled, self.writable = array, pickle.dumps(array), not array.read_only
+    def use(self, handle: Handle) -> None:
+        self.handle, self.array, self.read_only = handle, handle.array, handle.read_only
+        # With the token, workers do not take it for an earlier runtime's, whose store may be gone.
+        self._pickled = pickle.dumps((self.array, self._cluster.token))
 
     def sources(
         self, pieces: list[Piece], view: Any, rank: int
@@ -177,19 +142,22 @@ def _region(array: Any, first: Chunk, stop: Chunk) -> tuple[slice, ...]:
     return tuple(slice(low * step, min(high * step, size)) for low, high, step, size in axes)
 
 
-def _array_at(array: Any, place: StorePath, config: Any) -> Any:
-    return zarr.Array(zarr.AsyncArray(array.metadata, place, config))
-
-
 # On the workers
 
 
+@lru_cache(16)
+def _open(pickled: bytes) -> Any:
+    array, _ = pickle.loads(pickled)
+    require_reachable(array)
+    return array
+
+
 def _copy_in(array: Any, folder: str) -> Any:
-    return _array_at(array, array.store_path / folder, {"write_empty_chunks": True})
+    return array_at(array, array.store_path / folder, {"write_empty_chunks": True})
 
 
 def _load(pickled: bytes, chunk: Chunk, aside: str) -> Fragments:
-    array = pickle.loads(pickled)
+    array = _open(pickled)
     region, earlier = _region(array, chunk, _after(chunk)), _copy_in(array, aside)
     values = array[region]
     # Second, since a chunk is set aside before it is overwritten.
@@ -199,14 +167,14 @@ def _load(pickled: bytes, chunk: Chunk, aside: str) -> Fragments:
 
 
 def _set_aside(pickled: bytes, chunk: Chunk, aside: str) -> Fragments:
-    array = pickle.loads(pickled)
+    array = _open(pickled)
     region = _region(array, chunk, _after(chunk))
     _copy_in(array, aside)[region] = array[region]
     return Fragments(())
 
 
 def _store(pickled: bytes, chunk: Chunk, assembly: Assembly, *inputs: Fragments) -> Fragments:
-    array = pickle.loads(pickled)
+    array = _open(pickled)
     (arena,), ((_, span),) = assembly.build(inputs), assembly.spans
     array[_region(array, chunk, _after(chunk))] = arena.view(span, array.dtype)
     return Fragments(())

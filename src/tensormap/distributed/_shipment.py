@@ -12,7 +12,6 @@ from tensormap.distributed._blocks import Block, block_of
 from tensormap.distributed._cluster import Cluster, Key, Verdict
 from tensormap.distributed._fragments import cut
 from tensormap.distributed._host import FileUse
-from tensormap.distributed._job import Job, Stateful, Taken, Write, ambient, run
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._objects import (
     ObjectStorage,
@@ -27,6 +26,7 @@ from tensormap.distributed._transfer import Inputs
 from tensormap.distributed._untracked import Unchanging, unmarked, unmarked_collections
 from tensormap.distributed._versions import Storage
 from tensormap.distributed._views import Located, host_blocks, locate, require_sendable
+from tensormap.distributed._worker import Recipe, Stateful, Taken, Write, ambient, run
 
 _FIXED = "on a cluster, it may only write to its arrays"
 
@@ -71,7 +71,7 @@ def with_covers(tracked: list[Tracked]) -> list[Tracked]:
     return covered
 
 
-class Plan:
+class Shipment:
     """Making one checks a call and changes nothing; `send` then cannot be refused."""
 
     def __init__(self, call: Call, memory: Memory) -> None:
@@ -105,7 +105,7 @@ class Plan:
                 "which would not overlap on a worker; cut both views from one mapping"
             )
 
-    def needs_all_home(self) -> bool:
+    def needs_download(self) -> bool:
         """Whether the task reaches bytes in a way that would miss their versions."""
         host = self._memory.host
         return host.clashes(self._file_uses) or not all(map(host.is_current, self._by_value))
@@ -135,21 +135,21 @@ class Plan:
         self, cluster: Cluster, task: Task, results: list[Key], report: Callable[[Verdict], None]
     ) -> None:
         """Add the Dask task, given the keys of the remote futures, and enter its versions."""
-        inputs, views = Inputs(cluster, task._id), [*self._views.values()]
+        inputs, views = Inputs(cluster, task.id), [*self._views.values()]
         # Views of the same bytes, as in np.negative(a[1:], out=a[1:]), share a fragment.
         writers: dict[tuple[Storage, Block], list[int]] = {}
         for index, view in enumerate(views):
             storage, block = view.storage, view.block
-            found = storage.read(block, view.value, task._id) if block and view.read else ([], [])
+            found = storage.read(block, view.value, task.id) if block and view.read else ([], [])
             inputs.add(storage, view.located.span, *found, storage.element)
             if block and view.written:
                 writers.setdefault((storage, block), []).append(index)
         writes = [Write(indices, block.as_stored()) for (_, block), indices in writers.items()]
-        job = self._job(inputs, writes, results)
-        call = run, pickle.dumps(job), self._forms, self._pickled
+        recipe = self._recipe(inputs, writes, results)
+        call = run, pickle.dumps(recipe), self._forms, self._pickled
         name, nbytes = name_of(self._call.fn), sum(write.stored.nbytes for write in writes)
         stay = inputs.follow_largest()
-        key = task.key = cluster.add(name, task._id, call, inputs.keys, nbytes, report, stay)
+        key = task.key = cluster.add(name, task.id, call, inputs.keys, nbytes, report, stay)
         task.inputs = inputs.held
         task.written = {index: view.value for index, view in enumerate(views) if view.written}
 
@@ -158,13 +158,13 @@ class Plan:
         changed = [each.storage for each in self._in_order() if each.written]
         for fragment, home in enumerate(changed, len(writes)):
             # A key of its own, so that an object's state does not keep the arrays' versions alive.
-            state = cluster.extract(key, task._id, (cut, [(fragment, None)]))
+            state = cluster.extract(key, task.id, (cut, [(fragment, None)]))
             self._memory.objects[id(home.value)] = home
             task.versions.append((home, home.write(home.whole, state, 0, None)))
         for use in self._file_uses:
             self._memory.host.note(use)
 
-    def _job(self, inputs: Inputs, writes: list[Write], results: list[Key]) -> Job:
+    def _recipe(self, inputs: Inputs, writes: list[Write], results: list[Key]) -> Recipe:
         objects = []
         for each in self._in_order():
             state = each.storage.newest()
@@ -174,7 +174,7 @@ class Plan:
             Taken(promised.name, inputs.position(key), promised.mode is not None)
             for promised, key in zip(self._remote, results, strict=True)
         ]
-        return Job(inputs.assembly(), writes, objects, futures)
+        return Recipe(inputs.assembly(), writes, objects, futures)
 
     def _add_view(self, item: Tracked) -> Tracked:
         require_sendable(item.value, item.name)
@@ -193,9 +193,9 @@ class Plan:
                 "of its argument is a read-only copy; pass the view itself instead of the future"
             )
         storage = self._memory.storage_of(item.value, located, f"submit: {item.name}")
-        if not storage.writable:
+        if storage.read_only:
             if item.marked and item.mode != "In":
-                raise ValueError(f"{item.mode}: {item.name} is in a Zarr array that is read-only")
+                raise ValueError(f"{item.mode}: {item.name} is read-only: {storage.read_only}")
             item = item._replace(mode="In")
             located = located._replace(form=located.form._replace(writable=False))
         block, exact = (None, True) if located.span.is_empty else block_of(*located.span)

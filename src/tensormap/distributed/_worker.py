@@ -61,7 +61,7 @@ class Taken(NamedTuple):
     marked: bool
 
 
-class Job(NamedTuple):
+class Recipe(NamedTuple):
     """In the pickled call, the labels count through the views and then the futures."""
 
     assembly: Assembly
@@ -95,10 +95,10 @@ def ambient() -> tuple[Any, ...]:
     return {**np.geterr(), "call": np.geterrcall()}, modes
 
 
-def run(job: bytes, forms: bytes, call: bytes, *inputs: Fragments) -> Fragments:
+def run(recipe: bytes, forms: bytes, call: bytes, *inputs: Fragments) -> Fragments:
     """The Dask task. Its arguments are bytes, so that the scheduler needs no code of the user's."""
     try:
-        return Context().run(_run, pickle.loads(job), pickle.loads(forms), call, inputs)
+        return Context().run(_run, pickle.loads(recipe), pickle.loads(forms), call, inputs)
     except BaseException as error:
         summary = f"{type(error).__name__}: {error}"
         failure = TaskError(summary, _pickled_error(error, summary))
@@ -126,30 +126,30 @@ def result_in(output: Fragments) -> Any:
     return loads(output.items[-1], rebuild) if isinstance(output, Returned) else None
 
 
-def _run(job: Job, forms: list[Form], call: bytes, inputs: Sequence[Fragments]) -> Fragments:
-    arenas, spans = job.assembly.build(inputs), [span for _, span in job.assembly.spans]
+def _run(recipe: Recipe, forms: list[Form], call: bytes, inputs: Sequence[Fragments]) -> Fragments:
+    arenas, spans = recipe.assembly.build(inputs), [span for _, span in recipe.assembly.spans]
     views = [
         form.around(arena.view(span, form.dtype))
         for arena, span, form in zip(arenas, spans, forms, strict=True)
     ]
-    results = [result_in(inputs[taken.source]) for taken in job.futures]
+    results = [result_in(inputs[taken.source]) for taken in recipe.futures]
     (objects, _), bound, hidden = loads_call(call, [*views, *results].__getitem__)
     fn, args, kwargs, modes, watched = bound
     fn = pickle.loads(fn) if isinstance(fn, bytes) else fn
-    for known, (value, members) in zip(job.objects, objects, strict=True):
+    for known, (value, members) in zip(recipe.objects, objects, strict=True):
         if known.source is not None:
             restore(value, members, inputs[known.source].items[0])
 
-    with left_alone([*watched, *map(hidden_array, hidden), *_taken_arrays(job, results)]):
+    with left_alone([*watched, *map(hidden_array, hidden), *_taken_arrays(recipe, results)]):
         result = _call(fn, args, kwargs, *modes)
 
-    items = [arenas[write.views[0]].packed(write.stored) for write in job.writes]
-    for known, (value, members) in zip(job.objects, objects, strict=True):
+    items = [arenas[write.views[0]].packed(write.stored) for write in recipe.writes]
+    for known, (value, members) in zip(recipe.objects, objects, strict=True):
         if known.written:
             items.append(_as_bytes(state_of(value, members)))
     aliases = {
         id(views[view]): Alias(view, fragment, spans[view], forms[view])
-        for fragment, write in enumerate(job.writes)
+        for fragment, write in enumerate(recipe.writes)
         for view in write.views
     }
     if result is None:
@@ -172,11 +172,11 @@ def _call(
         return fn(*args, **kwargs)
 
 
-def _taken_arrays(job: Job, results: list[Any]) -> list[Unchanging]:
+def _taken_arrays(recipe: Recipe, results: list[Any]) -> list[Unchanging]:
     problem = "the result of a future; on a cluster, that needs the mark tm.InOut"
     return [
         Unchanging(item.value, f"the task changed {item.name}, {problem}")
-        for taken, result in zip(job.futures, results, strict=True)
+        for taken, result in zip(recipe.futures, results, strict=True)
         if not taken.marked
         for item in track(result, None, taken.name)
     ]
