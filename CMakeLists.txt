@@ -37,7 +37,8 @@ target_compile_options(tensormap_options INTERFACE
 target_link_libraries(tensormap_options INTERFACE Threads::Threads)
 
 # The layers, with no Python in them. The library and the extension each link their own copy.
-file(GLOB core_sources CONFIGURE_DEPENDS native/layout/*.cpp native/map/*.cpp native/scheduler/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS
+  native/platform/*.cpp native/layout/*.cpp native/map/*.cpp native/scheduler/*.cpp)
 add_library(tensormap_core STATIC ${core_sources})
 target_link_libraries(tensormap_core PUBLIC tensormap_options)
 add_subdirectory(native/kernels)

@@ -16,6 +16,17 @@ struct tm_runtime {
 
 namespace {
 
+struct Call {
+  void (*function)(void*);
+  void* argument;
+};
+
+Outcome run_call(void* argument, const Turn&) {
+  const std::unique_ptr<Call> call(static_cast<Call*>(argument));
+  call->function(call->argument);
+  return Outcome::done;
+}
+
 Scheduler& usable(tm_runtime* runtime) {
   Scheduler& scheduler = required(runtime, "runtime").scheduler;
   if (scheduler.forked()) {
@@ -67,7 +78,8 @@ tm_status tm_runtime_submit(tm_runtime* runtime, void (*function)(void*), void* 
     accesses.clear();
     append_accesses(reads, read_count, false, "reads", accesses);
     append_accesses(writes, write_count, true, "writes", accesses);
-    while (!scheduler.try_submit({function, argument}, accesses, {}, [](TaskId) {})) {
+    const Job job{run_call, new Call{function, argument}};
+    while (scheduler.try_submit(job, accesses, {}, {}, [](TaskId) {}) != Submitted::accepted) {
       scheduler.wait_for_room(kLongSleep);
     }
   });
@@ -85,7 +97,7 @@ tm_status tm_runtime_wait_view(tm_runtime* runtime, const tm_view* view) {
   return guarded([&] {
     Scheduler& scheduler = usable(runtime);
     const Access access{footprint_of(required(view, "view")), true};
-    for (const TaskId task : scheduler.conflicts({&access, 1})) {
+    for (const TaskId task : scheduler.conflicts({&access, 1}, scheduler.next_id()).tasks) {
       while (!scheduler.wait_for(task, kLongSleep)) continue;
     }
   });

@@ -16,7 +16,8 @@
 #include <mutex>
 #include <thread>
 
-#include "scheduler/cores.h"
+#include "platform/cpus.h"
+#include "platform/fork.h"
 
 namespace tensormap::kernels {
 namespace {

@@ -286,7 +286,7 @@ void TensorMap::record(TaskId task, bool ordered) noexcept {
 void TensorMap::conflicts(std::span<const Access> accesses, std::vector<TaskId>& before) {
   begin_call();
   before.clear();
-  for (const auto& [footprint, write] : accesses) {
+  for (const auto& [footprint, write, constant] : accesses) {
     if (footprint.empty()) continue;
     const Id id = index_.find(footprint, write);
     if (id == kNoId) {

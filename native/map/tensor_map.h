@@ -38,6 +38,7 @@ struct Access {
 
   Footprint footprint;
   bool write = false;
+  bool constant = false;  // nothing derived from this access can write; only the scheduler looks
 };
 
 struct MapFull : std::runtime_error {

@@ -25,11 +25,11 @@ void Pacer::count(uint32_t tasks, Instant now, Duration cpu) {
 }
 
 void Pacer::stalled(Instant now) {
-  if (wide()) return;
+  if (parallel()) return;
   if (on_trial_) {
     end_trial(false);
   } else {
-    set_wide(true);
+    set_parallel(true);
     epochs_between_trials_ = epochs_to_trial_ = 1;
   }
   counted_until_ = now;
@@ -38,29 +38,30 @@ void Pacer::stalled(Instant now) {
 }
 
 void Pacer::end_epoch(Duration cost) {
-  if (wide() && cpu_ * 2 > busy_ * 3) {
+  if (parallel() && cpu_ * 2 > busy_ * 3) {
     on_trial_ = false;
     epochs_to_trial_ = std::max(epochs_to_trial_, kEpochsOfTrust);
   } else if (on_trial_) {
-    const Duration shared = wide() ? cost : cost_to_beat_, alone = wide() ? cost_to_beat_ : cost;
+    const Duration shared = parallel() ? cost : cost_to_beat_,
+                   alone = parallel() ? cost_to_beat_ : cost;
     // A tie goes to one worker for short tasks, since more only keep cores from other work. For
     // long ones it goes to all, who lose little if they are wrong.
     const bool share = alone * 20 < ceiling_ ? shared * 10 < alone * 9 : shared * 4 < alone * 5;
-    end_trial(share == wide());
+    end_trial(share == parallel());
   } else if (cost >= ceiling_) {
-    set_wide(true);
-  } else if (cost * (wide() ? workers_ : 1) < floor_) {
-    set_wide(false);
+    set_parallel(true);
+  } else if (cost * (parallel() ? workers_ : 1) < floor_) {
+    set_parallel(false);
   } else if (--epochs_to_trial_ <= 0) {
     on_trial_ = true;
     cost_to_beat_ = cost;
-    set_wide(!wide());
+    set_parallel(!parallel());
   }
 }
 
 void Pacer::end_trial(bool won) {
   on_trial_ = false;
-  if (!won) set_wide(!wide());
+  if (!won) set_parallel(!parallel());
   epochs_between_trials_ = won ? 4 : std::min(epochs_between_trials_ * 8, kMostEpochsBetweenTrials);
   epochs_to_trial_ = epochs_between_trials_;
 }

@@ -1,21 +1,21 @@
-// Decides whether a lane's tasks are worth sharing among workers.
+// Decides whether tasks that hold the GIL are worth sharing among workers.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 
-#include "scheduler/clock.h"
+#include "platform/clock.h"
 
 namespace tensormap {
 
-// A second worker can make short tasks slower: native ones fight over cache lines, Python ones over
-// the GIL. Where that ends depends on the tasks, so the pacer measures. It divides the lane's busy
+// A second worker can make short tasks slower, since they fight over the GIL.
+// Where that ends depends on the tasks, so the pacer measures. It divides the lane's busy
 // time into epochs, and an epoch's cost is its wall time per task. Now and then it tries the other
 // mode for one epoch and keeps the cheaper; a lost trial makes the next one come later.
 // Tasks of mixed lengths make that cost noisy, so there is no trial of one worker while several
 // are seen to use CPU time at once.
 //
-// Only speed depends on it. Its owner serialises all calls but `wide`.
+// Only speed depends on it. Its owner serialises all calls but `parallel`.
 class Pacer {
  public:
   // Tasks shorter than `floor` are never shared and those longer than `ceiling` always are.
@@ -23,7 +23,7 @@ class Pacer {
       : floor_(floor), ceiling_(ceiling), workers_(workers) {}
 
   // True if any number of workers may serve the lane, false if one should.
-  bool wide() const { return wide_.load(std::memory_order_relaxed); }
+  bool parallel() const { return parallel_; }
 
   // The lane goes from no running worker to one.
   void resume(Instant now) { counted_until_ = now; }
@@ -38,11 +38,11 @@ class Pacer {
  private:
   void end_epoch(Duration cost);
   void end_trial(bool won);
-  void set_wide(bool value) { wide_.store(value, std::memory_order_relaxed); }
+  void set_parallel(bool value) { parallel_ = value; }
 
   const Duration floor_, ceiling_;
   const int workers_;
-  std::atomic<bool> wide_{true};
+  std::atomic<bool> parallel_{true};
   Instant counted_until_;
   Duration busy_{}, cpu_{};
   uint64_t tasks_ = 0;

@@ -1,130 +1,209 @@
-// Runs jobs on a pool of workers, each after the earlier jobs that it conflicts with.
+// Runs jobs on pools of workers, each after the earlier jobs that it conflicts with.
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <thread>
+#include <type_traits>
 #include <vector>
 
-#include "map/tensor_map.h"
-#include "scheduler/dispatcher.h"
-#include "scheduler/window.h"
+#include "platform/clock.h"
+#include "platform/fork.h"
+#include "scheduler/failures.h"
+#include "scheduler/job.h"
+#include "scheduler/late_accesses.h"
+#include "scheduler/row.h"
+#include "scheduler/worker_loop.h"
 
 namespace tensormap {
 
-// What hosted jobs run in: an interpreter. Every call is made on the worker in question, with no
-// lock of the scheduler held.
-class Host {
- public:
-  virtual ~Host() = default;
-  virtual bool exclusive() const = 0;  // one thread at a time can be inside
-  virtual void worker_started() = 0;
-  virtual void enter() = 0;
-  virtual void leave() = 0;
-  virtual void worker_stopping() = 0;
+enum class Submitted : uint8_t {
+  accepted,
+  full,   // the window is full, a replay has the scheduler, or it has stopped
+  stale,  // one of the sources is resolved or finished
 };
 
-// Jobs whose order is known beforehand. Job i follows the jobs before[starts[i]..starts[i + 1]).
-struct Plan {
-  std::vector<Job> jobs;
-  std::vector<size_t> starts{0};
-  std::vector<uint32_t> before;
-};
-
-// Built for one thread that submits about a million jobs a second, which may each be as short as
-// that. Analysis runs on the submitting thread under `submit_lock_`, which workers never take to
-// run a job. Jobs must not throw, and must not wait for the scheduler that runs them.
-//
-// Every wait has a timeout and returns false when it expires, so that a host can look for signals.
-class Scheduler {
+// Any thread may call anything, and a job anything that does not wait. No job and no method of the
+// host is called under a lock. Every wait has a timeout and returns false when it expires, so that
+// a host can look for signals.
+class Scheduler final : private TaskRunner {
  public:
   static constexpr int kMostWorkers = 4096;
 
-  struct Options {
+  struct QueueOptions {
     int workers = 0;         // 0: one for each bit of the mask, or else each usable CPU
     uint64_t core_mask = 0;  // workers take its CPUs in turn; 0 pins none
-    size_t window = 16384;
+  };
+  struct Options {
+    int workers = 0;  // these two are queue 0's
+    uint64_t core_mask = 0;
+    size_t window = 16384;  // the most unfinished tasks
     Method method = Method::exact;
+    std::vector<QueueOptions> more_queues{};  // queues 1, 2, ..., each with workers of its own
+    bool caller_helps = false;  // queue 0 starts one worker fewer, and counts on `help_until`
   };
 
   // The calling thread, if it is a worker.
   struct Worker {
     Scheduler* scheduler;
     int index;
-    std::optional<TaskId> retry_after;  // a job sets this to be run again once that task is done
   };
-  static Worker* this_worker();
+  static const Worker* this_worker();
 
   explicit Scheduler(const Options& options, Host* host = nullptr);
-  ~Scheduler();  // waits for every job
+  ~Scheduler();
+  // Waits for every task, pending ones too, and ends the workers. There is no room from then on.
+  void stop();
 
-  int workers() const { return static_cast<int>(threads_.size()); }
+  int workers() const { return static_cast<int>(threads_.size()); }  // of all queues
+  int workers(size_t queue) const { return pools_.at(queue)->size(); }
+  size_t queues() const { return pools_.size(); }
   bool forked() const { return generation_ != fork_generation(); }  // if so, call nothing else
-  bool wide(Lane lane) const { return dispatcher_.wide(lane); }
 
-  // Adds a job that follows its conflicts and the tasks in `after`. `accepted(id)` is called under
-  // the lock, before the job can start. False, with nothing changed, if there is no room.
+  // Submitting.
+
+  // Adds a task that follows its conflicts, the tasks in `after` and its sources. Only accesses
+  // carry a failure; `after` and `sources` give order alone. `accepted(id)` is called on this
+  // thread under the submit lock, before the job can start; it must not throw or call the
+  // scheduler. It may take a second argument: a span of the ids that the task is known to follow so
+  // far. Unless the task is accepted, nothing changes. Throws std::invalid_argument for a queue or
+  // a task that does not exist.
   template <class Accepted>
-  bool try_submit(Job job, std::span<const Access> accesses, std::span<const TaskId> after,
-                  Accepted accepted) {
-    std::unique_lock guard(submit_lock_);
-    if (reserved_ || !make_room()) return false;
-    analyse(accesses, after);
-    accepted(window_.next());
-    Slot* ready = window_.open(job, before_);
-    guard.unlock();
-    if (ready) dispatcher_.push({&ready, 1});
-    return true;
+  Submitted try_submit(const Job& job, std::span<const Access> accesses,
+                       std::span<const TaskId> after, std::span<const Source> sources,
+                       Accepted accepted) {
+    auto guard = lock();
+    if (!has_room()) return Submitted::full;
+    if (!analyse(job, accesses, after, sources)) return Submitted::stale;
+    if constexpr (std::is_invocable_v<Accepted, TaskId>) {
+      accepted(window_.next_id());
+    } else {
+      accepted(window_.next_id(), predecessors(sources));
+    }
+    commit(job, sources, guard);
+    return Submitted::accepted;
   }
 
-  // A plan's jobs are not in the map, so nothing else may be live beside them: reserve, wait for
-  // the earlier tasks, submit the plan, wait for it, and release. Meanwhile there is no room.
-  bool try_reserve();
-  void release();
-  // Submits the jobs from `position` on, as many as fit, and returns the new position. The jobs
-  // before `begin` have been run by other means.
-  size_t submit_plan(const Plan& plan, size_t begin, size_t position);
+  // Ends a task whose job returns `pending`, or queues it to be run again. One of the two is called
+  // for each such return, and may come before it. False, with no effect, if the task has not
+  // started, has finished, or has had its call.
+  bool complete(TaskId task, Outcome outcome);  // done or failed
+  bool resume(TaskId task);
+  // For the Python gate: the running job returns `pending`, and runs again after `before`.
+  void retry_after(TaskId task, TaskId before);
+
+  // Asking and waiting.
 
   TaskId next_id();
   TaskId oldest_unfinished();  // `next_id()` if there is none
-  bool finished(TaskId task) const { return window_.finished(task); }
+  size_t unfinished();
+  size_t unfinished_before(TaskId end);  // linear in the window
+  bool finished(TaskId task);            // false for an id that is not given out yet
 
-  // The tasks that a job with these accesses would follow: all that are not retired, and the
-  // unfinished ones.
-  std::vector<TaskId> users(std::span<const Access> accesses);
-  std::vector<TaskId> conflicts(std::span<const Access> accesses);
-
-  bool wait_for(TaskId task, Duration timeout) { return window_.wait_for(task, timeout); }
+  bool wait_for(TaskId task, Duration timeout);
   bool wait_for_all_before(TaskId end, Duration timeout);
-  void wait_for_room(Duration timeout);    // another thread may take it first
-  void wait_while_full(Duration timeout);  // the same, for the thread that has reserved
+  void wait_for_room(Duration timeout);  // may return early, and another thread may take the room
 
-  bool should_give_way(Instant now) { return dispatcher_.should_give_way(now); }
-  void give_way() { dispatcher_.give_way(); }
+  // Runs native jobs of queue 0 on this thread until `done()`, which is called between them. Their
+  // Turn::worker is `workers()`. Several threads may help at once.
+  bool help_until(const std::function<bool()>& done, Duration timeout);
 
-  // Waits for every job and ends the workers. There is no room from then on.
-  void stop();
+  // What to wait for until no task below `end` can touch these accesses.
+  struct Conflicts {
+    std::vector<TaskId> tasks;  // unfinished, ascending
+    bool ask_again = false;     // after waiting for them, since some accesses are not known yet
+  };
+  Conflicts conflicts(std::span<const Access> accesses, TaskId end);
+  std::vector<TaskId> users(std::span<const Access> accesses);  // some finished ones too
+
+  // Failures. The accesses of a task that fails or is skipped are spoiled, with one cause: the id
+  // of a failed task. A later task that conflicts with them is skipped, with the earliest cause.
+
+  // Spoils the accesses of a running or pending task now. Only its first cause counts, and the
+  // outcome `failed` stands for fail(task, task). A cause that was forgiven before `task` was
+  // submitted must not be given: the task is then a cause itself.
+  void fail(TaskId task, TaskId cause);
+  // The cause that a task with these accesses and the id `end` would get.
+  std::optional<TaskId> cause_for(std::span<const Access> accesses, TaskId end);
+  // Tasks with an id from `from` on ignore this cause.
+  void forgive(TaskId cause, TaskId from);
+  // Tasks with an id from `end` on ignore all causes below it, even those that have yet to fail.
+  void forgive_all(TaskId end);
+  // This memory was freed: drops the spoiled footprints that lie within it.
+  void forget(const Footprint& freed) { failures_.forget(freed); }
+  bool has_failures();  // whether anything is spoiled; one load if not
+
+  // Late accesses (late_accesses.h has the method). A producer's job calls these before it
+  // publishes its result. One that calls neither gives its consumers nothing.
+
+  std::vector<Consumer> consumers(TaskId producer);  // ascending
+  // False, with nothing changed, if a consumer is missing from `gains` or an added source is
+  // resolved or finished. A gain for a task that is no longer a consumer is ignored.
+  bool resolve(TaskId producer, std::span<const Gain> gains);
+
+  // The GIL. A thread that holds it, and goes on submitting, asks whether it should let go of it
+  // now and call `give_way`. Otherwise the workers would get it only when it is taken by force.
+
+  bool should_give_way(Instant now);
+  void give_way();
+  bool parallel(Lane lane) const;  // false while the pacer keeps the lane to one worker
 
  private:
-  bool make_room();
-  void analyse(std::span<const Access> accesses, std::span<const TaskId> after);
-  void work(int index, int cpu);
-  void serve(Slot* first, Worker& worker, std::vector<Slot*>& released);
-  void execute(Slot& slot, Worker& worker, std::vector<Slot*>& released);
+  friend class Replay;
+  using Guard = std::unique_lock<SpinLock>;
+  // A replay has `reserved` the scheduler. If it gives up, its last tasks are `draining`.
+  enum class State : uint8_t { open, reserved, draining, stopped };
+
+  Guard lock() {
+    Guard guard(submit_lock_);
+    if (row_.running()) [[unlikely]]
+      row_.catch_up(window_);
+    return guard;
+  }
+  bool is_open() { return state_ == State::open || end_draining(); }
+  bool has_room() { return is_open() && !window_.full(); }
+  bool end_draining();
+  void set_state(State state);
+  void purge_failures();
+
+  void check(const Job& job);
+  TaskRef earlier_task(TaskId task) const;
+  bool analyse(const Job& job, std::span<const Access> accesses, std::span<const TaskId> after,
+               std::span<const Source> sources);
+  std::span<const TaskId> predecessors(std::span<const Source> sources);
+  void commit(const Job& job, std::span<const Source> sources, Guard& guard) noexcept;
+  void dispatch(std::span<TaskSlot* const> ready);
+
+  void start_workers(size_t queue, uint64_t core_mask);
+  void run(TaskSlot& task, int worker, std::vector<TaskSlot*>& ready) override;
+  bool end_pending(TaskId task, TaskSlot::Phase how);
+  void conclude(TaskSlot& task, TaskSlot::Phase how, int worker, std::vector<TaskSlot*>& ready);
 
   const unsigned generation_ = fork_generation();
-  Host* const host_;
-  Window window_;
-  std::vector<Dispatcher::Seat> seats_;
-  Dispatcher dispatcher_;
+  std::vector<std::unique_ptr<WorkerPool>> pools_;  // by queue
   std::vector<std::thread> threads_;
+  Window window_;
+  Failures failures_;
   std::once_flag stopped_;
-  Signal released_;
+  std::atomic<int> completing_{0};  // threads in `end_pending`, which `stop` must outlast
+  Signal state_changed_;
 
-  alignas(64) SpinLock submit_lock_;  // guards these, and the window's `next` and `oldest`
-  std::atomic<bool> reserved_{false};
-  TensorMap map_;
-  std::vector<TaskId> before_;
+  // Analysis runs on the submitting thread, under this lock. A worker takes it only to end a task
+  // that has consumers. It guards all below, and the submitting side of the window.
+  alignas(64) SpinLock submit_lock_;
+  std::atomic<State> state_{State::open};
+  EnteredTasks entered_;
+  LateAccesses late_;
+  Row row_;
+  std::shared_ptr<const JobGraph> replayed_;  // its tasks point into it
+
+  // From `analyse` to `commit`.
+  TaskSlot* new_task_ = nullptr;
+  bool new_task_is_held_ = false;
+  std::vector<TaskRef> before_;
+  std::vector<TaskId> before_ids_;
 };
 
 }  // namespace tensormap

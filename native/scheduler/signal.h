@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "scheduler/clock.h"
+#include "platform/clock.h"
 
 namespace tensormap {
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <thread>
 
-#include "scheduler/cores.h"
+#include "platform/cpus.h"
 
 namespace tensormap {
 

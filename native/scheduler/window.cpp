@@ -1,92 +1,165 @@
 #include "scheduler/window.h"
 
 #include <algorithm>
-#include <bit>
-#include <cassert>
+#include <functional>
+#include <new>
+#include <ranges>
 #include <utility>
 
 namespace tensormap {
 namespace {
 
-// A window is an upper limit, so a larger one is met by this one, with its 64 MB of slots.
+constexpr auto relaxed = std::memory_order_relaxed;
+
+// A window is an upper limit, so a larger one is met by this one.
 constexpr size_t kLargestWindow = size_t{1} << 20;
+// Records beyond twice the window: for a short list, and for tasks in the midst of finishing.
+constexpr size_t kExtraRecords = 16384;
+constexpr int kMostCounterParts = 64;
+// Keeps a task from becoming ready while it gets its edges, which then need no atomic addition.
+constexpr uint32_t kUnreleased = uint32_t{1} << 31;
 
 }  // namespace
 
-Window::Window(size_t size)
+Window::Window(size_t size, int workers)
     : size_(std::min(size, kLargestWindow)),
-      shift_(std::countr_zero(std::bit_ceil(size_))),
-      mask_((size_t{1} << shift_) - 1),
-      slots_(new Slot[mask_ + 1]) {}
+      chunks_((2 * size_ + kExtraRecords) / kChunk),
+      finished_(std::clamp(workers, 1, kMostCounterParts)) {}
 
-void Window::retire() {
-  while (oldest_ < next_ && finished(oldest_)) ++oldest_;
+TaskId Window::oldest_unfinished() {
+  tasks_.sweep_front(std::bind_front(&Window::take_back, this));
+  return tasks_.size() > 0 ? tasks_.items().front().key : next_id_;
 }
 
-Slot* Window::open(Job job, std::span<const TaskId> before) noexcept {
-  assert(!full());
-  Slot& slot = slots_[next_++ & mask_];
-  __builtin_prefetch(&slots_[(next_ + 4) & mask_], 1);  // a worker's cache had it last
-  slot.run = job.run;
-  slot.argument = job.argument;
-  slot.lane = job.lane;
-  return block(slot, before) ? &slot : nullptr;
+size_t Window::unfinished() {
+  seen_finished_ = finished_.total();
+  return opened_ - seen_finished_;
 }
 
-bool Window::block(Slot& slot, std::span<const TaskId> before) noexcept {
-  // One blocker more than can be removed keeps the task ours until every edge is in.
-  const auto limit = static_cast<uint32_t>(before.size()) + 1;
-  slot.blockers.store(limit, std::memory_order_relaxed);
-  uint32_t unused = limit;
-  for (const TaskId task : before) unused -= add_successor(task, slot);
-  return unused == limit || slot.blockers.fetch_sub(unused, std::memory_order_acq_rel) == unused;
+size_t Window::unfinished_before(TaskId end) const {
+  return std::ranges::count_if(tasks_.below(end), [](auto& item) { return !item.task.finished(); });
 }
 
-bool Window::add_successor(TaskId task, const Slot& successor) {
-  if (finished(task)) return false;
-  Slot& slot = slots_[task & mask_];
-  std::lock_guard guard(slot.lock);
-  if (finished(task)) return false;
-  const auto index = static_cast<uint32_t>(&successor - slots_.get());
-  if (slot.inline_count < Slot::kInline) {
-    slot.successors[slot.inline_count++] = index;
-  } else {
-    if (!slot.more_successors) slot.more_successors = std::make_unique<std::vector<uint32_t>>();
-    slot.more_successors->push_back(index);
+TaskRef Window::newest_unfinished_before(TaskId end) const {
+  const auto items = tasks_.below(end);
+  const auto unfinished = [](const TaskList::Item& item) { return !item.task.finished(); };
+  const auto found = std::find_if(items.rbegin(), items.rend(), unfinished);
+  return found == items.rend() ? TaskRef{} : found->task;
+}
+
+void Window::sweep() {
+  oldest_unfinished();
+  if (tasks_.is_mostly_finished(0) && tasks_.is_mostly_finished(unfinished())) {
+    tasks_.sweep_all(std::bind_front(&Window::take_back, this));
   }
-  return true;
 }
 
-void Window::finish(Slot& slot, std::vector<Slot*>& released) {
-  uint32_t successors[Slot::kInline];
-  slot.lock.lock();
-  std::copy_n(slot.successors, Slot::kInline, successors);
-  const size_t count = std::exchange(slot.inline_count, 0);
-  const auto more = std::move(slot.more_successors);
-  const bool watched = std::exchange(slot.watched, false);
-  slot.laps.store(slot.laps.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-  slot.lock.unlock();
+TaskSlot& Window::spare() {
+  if (opened_ % kSweepEvery == 0) sweep();
+  if (free_.empty()) {
+    if (chunks_used_ == chunks_.size()) throw std::bad_alloc();
+    chunks_[chunks_used_] = std::make_unique<TaskSlot[]>(kChunk);
+    for (size_t index = (chunks_used_ + 1) * kChunk; free_.size() < kChunk;) {
+      free_.push_back(&slot(--index));
+      free_.back()->index = index;
+    }
+    ++chunks_used_;
+  }
+  return *free_.back();
+}
 
-  const auto release = [&](std::span<const uint32_t> indices) {
+void Window::open(const Job& job, const PackedAccesses& accesses) noexcept {
+  TaskSlot& task = *free_.back();
+  free_.pop_back();
+  if (free_.size() > 4) {
+    __builtin_prefetch(free_.rbegin()[4], 1);  // a worker's cache had it last
+    __builtin_prefetch(&free_.rbegin()[4]->index, 1);
+  }
+  task.set_job(job);
+  task.accesses = &accesses;
+  task.edges = 0;
+  task.phase.store(TaskSlot::Phase::waiting, relaxed);
+  task.spoiled.store(false, relaxed);
+  task.blockers.store(kUnreleased, relaxed);
+  task.id.store(next_id_, std::memory_order_release);
+  tasks_.push(next_id_, {&task, next_id_});
+  ++next_id_;
+  ++opened_;
+}
+
+void Window::renumber_newest(TaskId id) {
+  TaskList::Item& item = tasks_.newest();
+  item.key = item.task.id = id;
+  item.task.slot->id.store(id, std::memory_order_release);
+  next_id_ = id + 1;
+}
+
+void Window::add_edge(TaskRef before, TaskSlot& task) noexcept {
+  if (before.finished()) return;
+  TaskSlot& from = *before.slot;
+  std::lock_guard guard(from.lock);
+  if (before.finished()) return;
+  ++task.edges;
+  if (from.successor_count < TaskSlot::kInlineSuccessors) {
+    from.successors[from.successor_count++] = task.index;
+    return;
+  }
+  if (from.successor_count == TaskSlot::kInlineSuccessors) {
+    from.more_successors = std::make_unique<std::vector<uint32_t>>();
+    ++from.successor_count;
+  }
+  from.more_successors->push_back(task.index);
+}
+
+bool Window::release(TaskSlot& task) {
+  const uint32_t unused = kUnreleased - task.edges;
+  return unused == kUnreleased ||
+         task.blockers.fetch_sub(unused, std::memory_order_acq_rel) == unused;
+}
+
+bool Window::finish(TaskSlot& task, size_t thread, std::vector<TaskSlot*>& ready) {
+  constexpr size_t kInline = TaskSlot::kInlineSuccessors;
+  std::unique_lock guard(task.lock);
+  if (task.result == TaskSlot::Result::awaited) return false;
+  task.result = TaskSlot::Result::unused;
+  uint32_t successors[kInline];
+  std::copy_n(task.successors, kInline, successors);
+  const size_t count = std::exchange(task.successor_count, 0);
+  const auto more = count > kInline ? std::move(task.more_successors) : nullptr;
+  const bool watched = std::exchange(task.watched, false);
+  finished_.add(thread);  // first, so that whoever sees the task finished finds it counted
+  task.id.store(kNoTask, std::memory_order_release);
+  guard.unlock();
+
+  const auto count_down = [&](std::span<const uint32_t> indices) {
+    for (const uint32_t index : indices) __builtin_prefetch(&slot(index), 1);
     for (const uint32_t index : indices) {
-      Slot& successor = slots_[index];
+      TaskSlot& successor = slot(index);
       if (successor.blockers.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-        released.push_back(&successor);
+        ready.push_back(&successor);
       }
     }
   };
-  release({successors, count});
-  if (more) release(*more);
+  count_down({successors, std::min(count, kInline)});
+  if (more) count_down(*more);
   if (watched) watched_finished_.notify();
+  return true;
 }
 
-bool Window::wait_for(TaskId task, Duration timeout) {
-  if (finished(task)) return true;
-  Slot& slot = slots_[task & mask_];
-  slot.lock.lock();
-  slot.watched = true;
-  slot.lock.unlock();
-  return watched_finished_.wait(timeout, [&] { return finished(task); });
+bool Window::wait_for(TaskRef task, Duration timeout) {
+  if (task.finished()) return true;
+  task.slot->lock.lock();
+  task.slot->watched = true;
+  task.slot->lock.unlock();
+  return watched_finished_.wait(timeout, [&] { return task.finished(); });
+}
+
+void Window::wait_for_finishes(uint64_t goal, Duration timeout) {
+  if (finished_.total() >= goal) return;
+  // To wake for each free place would cost more than a short task.
+  const Duration patience = std::min<Duration>(timeout, std::chrono::milliseconds(2));
+  finished_.wait_towards(goal + size_ / 4, patience);
+  finished_.wait_towards(goal, timeout - patience);
 }
 
 }  // namespace tensormap

@@ -1,90 +1,75 @@
-// The ring of live tasks, and the edges between them.
+// The unfinished tasks, and the edges between them.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <memory>
-#include <span>
 #include <vector>
 
-#include "map/tensor_map.h"
-#include "scheduler/signal.h"
-#include "scheduler/spin_lock.h"
+#include "scheduler/finish_counter.h"
+#include "scheduler/task_list.h"
 
 namespace tensormap {
 
-// A hosted job needs its worker to enter the host first (for Python, to take the GIL).
-enum class Lane : uint8_t { native, hosted };
-
-struct Job {
-  void (*run)(void*);
-  void* argument;
-  Lane lane = Lane::native;
-};
-
-// One task, in one cache line. Task i uses slot i mod capacity, in lap i / capacity.
-struct alignas(64) Slot {
-  static constexpr int kInline = 4;
-
-  SpinLock lock;  // guards `watched` and the successors, and orders both with `laps`
-  bool watched = false;
-  uint8_t inline_count = 0;
-  Lane lane = Lane::native;
-  std::atomic<uint32_t> blockers{0};  // whoever takes it to 0 owns the task
-  std::atomic<uint64_t> laps{0};      // tasks that have finished in this slot
-  void (*run)(void*) = nullptr;
-  void* argument = nullptr;
-  Slot* next = nullptr;  // belongs to the ready queue
-  std::unique_ptr<std::vector<uint32_t>> more_successors;
-  uint32_t successors[kInline] = {};
-};
-static_assert(sizeof(Slot) == 64);
-
-// One thread at a time opens tasks and retires them (the scheduler's submit lock); any thread may
-// finish, query or wait. `laps` only grows, so a question about an old task has the right answer
-// even after a newer one took its slot.
+// A task is opened, gets its edges, is released, runs and finishes. The thread that finishes it
+// tells nobody but its successors and waiters: the submitting side finds finished tasks later, in
+// bulk, and takes their records back.
 //
-// A task's writes reach a successor by one of two release-acquire pairs: through `laps` if it had
-// finished when the successor was opened, and otherwise through the successor's `blockers`.
+// A task's writes reach a successor by one of two release-acquire pairs: through `id` if it had
+// finished when the edge was to be added, and otherwise through the successor's `blockers`.
 class Window {
  public:
-  explicit Window(size_t size);
+  static constexpr size_t kSweepEvery = 64;  // tasks
 
-  size_t size() const { return size_; }
-  TaskId next() const { return next_; }
-  TaskId oldest() const { return oldest_; }
-  bool full() const { return next_ - oldest_ >= size_; }
+  Window(size_t size, int workers);
 
-  // Moves `oldest` past the tasks that have finished.
-  void retire();
+  // One thread at a time calls these: they need the scheduler's submit lock.
 
-  // Opens task `next()`. Returns it if it is ready, and null if a predecessor will release it.
-  // Failing halfway would lose an edge, so running out of memory here ends the process.
-  Slot* open(Job job, std::span<const TaskId> before) noexcept;
+  TaskId next_id() const { return next_id_; }
+  TaskId oldest_unfinished();
+  size_t unfinished();
+  size_t unfinished_before(TaskId end) const;
+  TaskRef newest_unfinished_before(TaskId end) const;
+  TaskRef find(TaskId task) const { return tasks_.find(task); }
+  bool full() { return opened_ - seen_finished_ >= size_ && unfinished() >= size_; }
 
-  // Makes a task that its caller owns wait for `before`. True if there is nothing to wait for.
-  bool block(Slot& slot, std::span<const TaskId> before) noexcept;
+  // The record that the next `open` will use. It allocates, so that `open` need not.
+  TaskSlot& spare();
+  void open(const Job& job, const PackedAccesses& accesses) noexcept;
+  // The newest task, which is running, takes a higher id. Those in between count as finished.
+  void renumber_newest(TaskId id);
+  // Does nothing if `before` has finished. Failing would lose an edge, so running out of memory
+  // here ends the process.
+  void add_edge(TaskRef before, TaskSlot& task) noexcept;
+  // The task has all its edges. True if it is ready; if not, a predecessor will make it so.
+  bool release(TaskSlot& task);
 
-  // Appends the tasks that became ready. The slot may be reused at once.
-  void finish(Slot& slot, std::vector<Slot*>& released);
+  // The finished tasks in all that leave room for one more.
+  uint64_t finishes_for_room() const { return opened_ < size_ ? 0 : opened_ - size_ + 1; }
 
-  bool finished(TaskId task) const {
-    return slots_[task & mask_].laps.load(std::memory_order_acquire) > task >> shift_;
-  }
+  // Any thread may call these.
 
-  // False if the time ran out.
-  bool wait_for(TaskId task, Duration timeout);
+  // Appends the tasks that became ready; the record may be reused at once. False, with nothing
+  // changed, while the task's result is awaited.
+  bool finish(TaskSlot& task, size_t thread, std::vector<TaskSlot*>& ready);
+  bool wait_for(TaskRef task, Duration timeout);
+  void wait_for_finishes(uint64_t goal, Duration timeout);  // may return early
 
  private:
-  bool add_successor(TaskId task, const Slot& successor);
+  static constexpr size_t kChunk = 256;  // records
+
+  TaskSlot& slot(uint32_t index) const { return chunks_[index / kChunk][index % kChunk]; }
+  void sweep();
+  void take_back(const TaskList::Item& item) { free_.push_back(item.task.slot); }
 
   const size_t size_;
-  const int shift_;
-  const size_t mask_;
-  const std::unique_ptr<Slot[]> slots_;
-  alignas(64) TaskId next_ = 0;
-  TaskId oldest_ = 0;
-  alignas(64) Signal watched_finished_;
+  std::vector<std::unique_ptr<TaskSlot[]>> chunks_;  // of a fixed length, since workers read it
+  FinishCounter finished_;
+  Signal watched_finished_;
+
+  alignas(64) TaskId next_id_ = 0;
+  uint64_t opened_ = 0, seen_finished_ = 0;
+  TaskList tasks_;  // by id
+  std::vector<TaskSlot*> free_;
+  size_t chunks_used_ = 0;
 };
 
 }  // namespace tensormap

@@ -1,46 +1,14 @@
-// What the C API does not reach: the pacer, an exclusive host, retries and plans.
-#include <mutex>
+// Outcomes, the window, order, widths, queues and the GIL.
+#include <algorithm>
 #include <numeric>
-#include <vector>
+#include <thread>
 
-#include "check.h"
-#include "scheduler/scheduler.h"
+#include "scheduler_jobs.h"
 
 using namespace tensormap;
 using namespace std::chrono_literals;
 
 namespace {
-
-// The share of 20,000 tasks that run wide, when they cost so much each in the two modes.
-double wide_share(Duration narrow_cost, Duration wide_cost) {
-  Pacer pacer(8us, 1ms, 2);
-  Instant now;
-  int wide = 0;
-  for (int i = 0; i < 20000; ++i) {
-    wide += pacer.wide();
-    pacer.count(1, now += pacer.wide() ? wide_cost : narrow_cost);
-  }
-  return wide / 20000.0;
-}
-
-void the_pacer_leaves_alone_workers_that_use_cpu_at_once() {
-  Pacer pacer(8us, 1ms, 2);
-  Instant now;
-  for (int task = 0; task < 10'000; ++task) {
-    const Duration cost = task / 20 % 2 ? 5us : 300us;
-    pacer.count(1, now += cost, 2 * cost);
-    CHECK(pacer.wide());
-  }
-}
-
-void the_pacer_keeps_the_cheaper_mode() {
-  CHECK(wide_share(50us, 26us) > 0.95);
-  CHECK(wide_share(50us, 150us) < 0.05);
-  CHECK(wide_share(20us, 20us) < 0.05);
-  CHECK(wide_share(200us, 200us) > 0.9);
-  CHECK(wide_share(4ms, 2ms) == 1);
-  CHECK(wide_share(1us, 3us) < 0.05);
-}
 
 struct LockHost : Host {
   bool exclusive() const override { return true; }
@@ -51,98 +19,242 @@ struct LockHost : Host {
   std::mutex lock;
 };
 
-void submit(Scheduler& scheduler, Job job, std::span<const TaskId> after = {}) {
-  while (!scheduler.try_submit(job, {}, after, [](TaskId) {})) scheduler.wait_for_room(1s);
+void a_pending_task_holds_up_only_what_depends_on_it() {
+  Bench bench({.workers = 2, .window = 4});
+  const TaskId slow = bench.pending({writes(0)}), next = bench.submit(nothing, {reads(0)});
+  int count = 0;
+  TaskId last = 0;
+  for (int i = 0; i < 3000; ++i) last = bench.submit(does([&] { ++count; }), {writes(1)});
+  bench.wait(last);
+  Scheduler& scheduler = bench.scheduler;
+  CHECK(count == 3000 && scheduler.unfinished() == 2 && scheduler.unfinished_before(next) == 1);
+  CHECK(!scheduler.finished(slow) && scheduler.finished(100) && !scheduler.finished(last + 1));
+  CHECK(scheduler.oldest_unfinished() == slow && !scheduler.wait_for(next, 1ms));
+  CHECK(!scheduler.wait_for(last + 1, 1ms) && !scheduler.wait_for_all_before(last, 1ms));
+  CHECK(scheduler.conflicts({{writes(0)}}, last).tasks == std::vector{slow, next});
+  bench.submit(nothing, {reads(0)});
+  bench.submit(nothing, {reads(0)});
+  CHECK(bench.offer({}) == Submitted::full);
+  CHECK(!scheduler.complete(next, Outcome::done));  // it has not started
+  bench.complete(slow);
+  bench.wait();
+  CHECK(!scheduler.complete(slow, Outcome::done) && !scheduler.resume(slow));
+  scheduler.stop();
+  CHECK(bench.offer({}) == Submitted::full);
+}
+
+void a_task_can_be_completed_or_resumed_before_its_job_returns() {
+  Bench bench({.workers = 2});
+  int turns = 0;
+  bench.submit(
+      [&](const Turn& turn) {
+        Scheduler& scheduler = bench.scheduler;
+        CHECK(++turns < 5 ? scheduler.resume(turn.id)
+                          : scheduler.complete(turn.id, Outcome::failed));
+        CHECK(!scheduler.resume(turn.id) && !scheduler.finished(turn.id));
+        return Outcome::pending;
+      },
+      {writes(0)});
+  bench.wait();
+  CHECK(turns == 5 && bench.scheduler.cause_for({{reads(0)}}, 1) == 0);
+}
+
+void stop_waits_for_a_completion_from_another_thread() {
+  for (int round = 0; round < 50; ++round) {
+    std::jthread completer;
+    Bench bench({.workers = 1});
+    const TaskId task = bench.pending({writes(0)});
+    bench.submit(nothing, {reads(0)});
+    completer = std::jthread([&bench, task] { bench.complete(task); });
+  }
+}
+
+void higher_priority_runs_first_and_then_the_oldest() {
+  for (const bool follows_first : {false, true}) {
+    Bench bench({.workers = 1});
+    std::vector<std::pair<int, int>> order;
+    Counter& go = bench.occupy({writes(0)});
+    for (int i = 0; i < 500; ++i) {
+      const int priority = i * 7 % 5 - 2;
+      bench.submit(does([&, i, priority] { order.emplace_back(-priority, i); }),
+                   {reads(follows_first ? 0 : 1)}, {.priority = priority});
+    }
+    go.add();
+    bench.wait();
+    CHECK(order.size() == 500 && std::ranges::is_sorted(order));
+  }
+}
+
+// Tasks that outlast a slice, submitted one chain after another.
+void no_chain_waits_for_the_end_of_the_others() {
+  Bench bench({.workers = 1});
+  std::vector<int> order;
+  Counter& go = bench.occupy();
+  for (int i = 0; i < 30; ++i) {
+    const auto step = [&, i] { std::this_thread::sleep_for(2100us), order.push_back(i / 10); };
+    bench.submit(does(step), {writes(i / 10)});
+  }
+  go.add();
+  bench.wait();
+  for (int chain = 0; chain < 3; ++chain) CHECK(std::count(&order[0], &order[15], chain) >= 3);
+}
+
+void tasks_that_wait_for_each_other_all_get_a_worker() {
+  LockHost host;
+  Bench bench({.workers = 8}, &host);
+  for (const Lane lane : {Lane::native, Lane::python}) {
+    for (int i = 0; i < 20000; ++i) bench.submit(nothing, {}, {.lane = lane});
+    Counter& arrived = bench.counters.emplace_back();
+    const auto meet = [&] {
+      if (lane == Lane::python) host.leave();
+      arrived.add();
+      arrived.wait(8);
+      if (lane == Lane::python) host.enter();
+    };
+    for (int i = 0; i < 8; ++i) bench.submit(does(meet), {}, {.lane = lane});
+    bench.wait();
+    CHECK(arrived.count() == 8);
+  }
+}
+
+void wide_tasks_take_their_share_of_the_workers() {
+  LockHost host;
+  std::atomic<int> taken{0}, ran{0};
+  Bench bench({.workers = 4, .window = 32}, &host);
+  for (int i = 0; i < 1500; ++i) {
+    const uint16_t width = i % 5 ? 1 : 1 + i % 6;
+    const auto run = [&, share = std::min<int>(width, 4)] {
+      CHECK((taken += share) <= 4);
+      std::this_thread::yield();
+      taken -= share;
+      ++ran;
+    };
+    bench.submit(does(run), {}, {.lane = i % 3 ? Lane::native : Lane::python, .width = width});
+  }
+  bench.wait();
+  CHECK(ran == 1500);
+}
+
+void a_queue_has_workers_of_its_own() {
+  Bench bench({.workers = 1, .more_queues = {{.workers = 2}}});
+  Counter& go = bench.occupy();
+  const auto on_the_others = [](const Turn& turn) {
+    CHECK((turn.worker == 1 || turn.worker == 2) && Scheduler::this_worker()->index == turn.worker);
+    return Outcome::done;
+  };
+  bench.wait(bench.submit(on_the_others, {}, {.queue = 1}));
+  go.add();
+  CHECK(bench.scheduler.workers() == 3 && bench.scheduler.workers(1) == 2);
+  for (const Extras& bad : {Extras{.queue = 2}, Extras{.lane = Lane::python}, Extras{.after = {2}},
+                            Extras{.sources = {{2, false}}}}) {
+    CHECK(throws<std::invalid_argument>([&] { bench.submit(nothing, {}, bad); }));
+  }
+  CHECK(bench.scheduler.next_id() == 2);
+}
+
+void waiting_threads_can_run_the_tasks() {
+  for (const int workers : {1, 3}) {
+    Scheduler scheduler({.workers = workers, .caller_helps = true});
+    CHECK(scheduler.workers() == workers - 1);
+    const auto caller = [&](int cell) {
+      int count = 0;
+      const Job job{[](void* n, const Turn&) { return ++*static_cast<int*>(n), Outcome::done; },
+                    &count};
+      for (int round = 1; round <= 100; ++round) {
+        TaskId last = 0;
+        for (int i = 0; i < 10; ++i) {
+          scheduler.try_submit(job, {{writes(cell)}}, {}, {}, [&](TaskId id) { last = id; });
+        }
+        CHECK(scheduler.help_until([&] { return scheduler.finished(last); }, kPatience));
+        CHECK(count == 10 * round);
+      }
+    };
+    const std::jthread first(caller, 0), second(caller, 1);
+    CHECK(!scheduler.help_until([] { return false; }, 1ms));
+  }
 }
 
 // Nothing but giving way lets the workers in here, and the window is too large to force it.
 void the_submitter_and_the_workers_take_turns() {
   LockHost host;
-  Scheduler scheduler({.workers = 3, .window = 1 << 20}, &host);
-  int hosted = 0;
+  int python = 0, submitted = 0;
   std::atomic<int> native{0};
-  int submitted = 0;
+  Bench bench({.workers = 3, .window = 1 << 20}, &host);
   host.enter();
-  for (; hosted < 20000; ++submitted) {
+  for (; python < 20000; ++submitted) {
     CHECK(submitted < 500000);
-    submit(scheduler, {[](void* n) { ++*static_cast<int*>(n); }, &hosted, Lane::hosted});
-    submit(scheduler, {[](void* n) { ++*static_cast<std::atomic<int>*>(n); }, &native});
-    if (scheduler.should_give_way(Clock::now())) {
+    bench.submit(does([&] { ++python; }), {}, {.lane = Lane::python});
+    bench.submit(does([&] { ++native; }));
+    if (bench.scheduler.should_give_way(Clock::now())) {
       host.leave();
-      scheduler.give_way();
+      bench.scheduler.give_way();
       host.enter();
     }
   }
   host.leave();
-  scheduler.stop();
-  CHECK(hosted == submitted && native == submitted);
+  bench.wait();
+  CHECK(python == submitted && native == submitted);
 }
 
-struct Link {
-  TaskId id;
-  std::vector<TaskId>* order;
-  static void append(void* link) {
-    static_cast<Link*>(link)->order->push_back(static_cast<Link*>(link)->id);
-  }
-};
+// Failures.
 
-std::vector<Link> links(size_t count, std::vector<TaskId>& order) {
-  std::vector<Link> result;
-  for (TaskId id = 0; id < count; ++id) result.push_back({id, &order});
-  return result;
+std::optional<TaskId> cause_of(Bench& bench, const std::vector<Access>& accesses) {
+  std::optional<TaskId> cause;
+  bench.wait(
+      bench.submit([&](const Turn& turn) { return cause = turn.cause, Outcome::done; }, accesses));
+  return cause;
 }
 
-bool counts_up(const std::vector<TaskId>& order, size_t count) {
-  std::vector<TaskId> expected(count);
-  std::iota(expected.begin(), expected.end(), 0);
-  return order == expected;
+void a_forgiven_cause_still_skips_the_earlier_tasks() {
+  Bench bench({.workers = 2});
+  Scheduler& scheduler = bench.scheduler;
+  const TaskId failed = bench.submit(fails, {writes(0), writes(1)}),
+               gate = bench.pending({writes(2)});
+  std::optional<TaskId> cause;
+  bench.submit([&](const Turn& turn) { return cause = turn.cause, Outcome::done; },
+               {reads(0), reads(2)});
+  bench.wait(failed);
+  scheduler.forgive(failed, scheduler.next_id());
+  CHECK(!cause_of(bench, {reads(1)}) && scheduler.has_failures());
+  bench.complete(gate);
+  bench.wait();
+  CHECK(cause == failed && !scheduler.has_failures());
 }
 
-void a_job_can_ask_to_be_run_again_later() {
-  std::vector<TaskId> order;
-  std::vector<Link> chain = links(3000, order);
-  Scheduler scheduler({.workers = 4, .window = 50});
-  const auto in_turn = [](void* link) {
-    Scheduler::Worker& worker = *Scheduler::this_worker();
-    const TaskId id = static_cast<Link*>(link)->id;
-    if (id == 0 || worker.scheduler->finished(id - 1)) return Link::append(link);
-    worker.retry_after = id - 1;
-  };
-  for (Link& link : chain) submit(scheduler, {in_turn, &link});
-  scheduler.stop();
-  CHECK(counts_up(order, chain.size()));
+void forgiving_all_covers_tasks_that_fail_later() {
+  Bench bench({.workers = 2});
+  const TaskId task = bench.pending({writes(0)});
+  bench.scheduler.forgive_all(task + 1);
+  CHECK(bench.scheduler.complete(task, Outcome::failed));
+  CHECK(!cause_of(bench, {reads(0)}) && !bench.scheduler.has_failures());
 }
 
-void a_plan_runs_in_its_order_through_any_window() {
-  std::vector<TaskId> order;
-  std::vector<Link> chain = links(1000, order);
-  Plan plan;
-  for (Link& link : chain) {
-    plan.jobs.push_back({Link::append, &link});
-    if (link.id > 0) plan.before.push_back(static_cast<uint32_t>(link.id - 1));
-    plan.starts.push_back(plan.before.size());
-  }
-  for (const size_t window : {1, 7, 16384}) {
-    Scheduler scheduler({.workers = 3, .window = window});
-    for (int run = 0; run < 2; ++run, order.clear()) {
-      CHECK(scheduler.try_reserve() && !scheduler.try_reserve());
-      CHECK(!scheduler.try_submit(plan.jobs[0], {}, {}, [](TaskId) {}));
-      for (size_t at = 0; (at = scheduler.submit_plan(plan, 0, at)) < chain.size();) {
-        scheduler.wait_while_full(1s);
-      }
-      CHECK(scheduler.wait_for_all_before(scheduler.next_id(), 100s));
-      scheduler.release();
-      CHECK(counts_up(order, chain.size()));
-    }
-  }
+void a_job_can_name_its_cause_before_it_ends() {
+  Bench bench({.workers = 2});
+  const TaskId first = bench.submit(fails),
+               second = bench.pending({reads(0), writes(1), writes(2)});
+  bench.scheduler.fail(second, first);
+  CHECK(bench.scheduler.cause_for({{reads(1)}}, second + 1) == first);
+  CHECK(bench.scheduler.complete(second, Outcome::failed));
+  CHECK(!cause_of(bench, {reads(0)}) && cause_of(bench, {writes(0)}) == first);
+  bench.scheduler.forget(Footprint({}, 0, 2));
+  CHECK(!cause_of(bench, {writes(0, 2)}) && cause_of(bench, {reads(2)}) == first);
 }
 
 }  // namespace
 
 int main() {
-  the_pacer_keeps_the_cheaper_mode();
-  the_pacer_leaves_alone_workers_that_use_cpu_at_once();
+  a_pending_task_holds_up_only_what_depends_on_it();
+  a_task_can_be_completed_or_resumed_before_its_job_returns();
+  stop_waits_for_a_completion_from_another_thread();
+  higher_priority_runs_first_and_then_the_oldest();
+  no_chain_waits_for_the_end_of_the_others();
+  tasks_that_wait_for_each_other_all_get_a_worker();
+  wide_tasks_take_their_share_of_the_workers();
+  a_queue_has_workers_of_its_own();
+  waiting_threads_can_run_the_tasks();
   the_submitter_and_the_workers_take_turns();
-  a_job_can_ask_to_be_run_again_later();
-  a_plan_runs_in_its_order_through_any_window();
+  a_forgiven_cause_still_skips_the_earlier_tasks();
+  forgiving_all_covers_tasks_that_fail_later();
+  a_job_can_name_its_cause_before_it_ends();
 }

@@ -128,7 +128,7 @@ void Engine::enqueue(Task& task, std::span<const Access> accesses, std::span<con
     task.id = id;
     link(task);
   };
-  while (!tasks.try_submit(job_for(task), accesses, after, accepted)) {
+  while (tasks.try_submit(job_for(task), accesses, after, {}, accepted) != Submitted::accepted) {
     wait_for_room();
     const Instant blocked = std::exchange(now, Clock::now());
     window_wait += (now - blocked).count();

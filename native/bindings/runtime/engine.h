@@ -62,10 +62,10 @@ class Engine {
   void link(Task& task);
   void release(Task& task);
 
-  static void run_hosted(void* task);
-  static void run_native(void* task);
+  static Outcome run_python(void* task, const Turn&);
+  static Outcome run_native(void* task, const Turn&);
   void greet_worker();
-  void execute(Task& task);
+  Outcome execute(Task& task);
   void run(Task& task);
   void conclude(Task& task, State state, nb::object outcome);
   void begin_record(Task& task, Lane lane);

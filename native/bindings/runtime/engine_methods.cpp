@@ -58,18 +58,17 @@ void enqueue(Engine& engine, nb::handle task, nb::list views, const std::vector<
   engine.enqueue(Task::checked(task), accesses, after, description);
 }
 
-template <std::vector<TaskId> (Scheduler::*query)(std::span<const Access>)>
+template <bool finished_too>
 std::vector<TaskId> ask(Engine& engine, nb::list views) {
   std::vector<Access> accesses;
   read_accesses(views, accesses);
-  return (engine.scheduler().*query)(accesses);
+  Scheduler& scheduler = engine.scheduler();
+  if (finished_too) return scheduler.users(accesses);
+  return scheduler.conflicts(accesses, 0).tasks;
 }
 
 size_t count_unfinished(Engine& engine, TaskId end) {
-  Scheduler& scheduler = engine.scheduler();
-  size_t count = 0;
-  for (TaskId id = scheduler.oldest_unfinished(); id < end; ++id) count += !scheduler.finished(id);
-  return count;
+  return engine.scheduler().unfinished_before(end);
 }
 
 template <bool (Scheduler::*wait)(TaskId, Duration)>
@@ -99,8 +98,8 @@ void bind_engine(nb::module_ module) {
       .def("_require_open", &Engine::require_open)
       .def("_require_waitable", &Engine::require_waitable)
       .def("_enqueue", enqueue, "task"_a, "views"_a, "after"_a, "description"_a.none())
-      .def("_users", ask<&Scheduler::users>)
-      .def("_conflicts", ask<&Scheduler::conflicts>)
+      .def("_users", ask<true>)
+      .def("_conflicts", ask<false>)
       .def("_live", &Engine::live)
       .def("_has_finished",
            [](Engine& engine, TaskId id) { return engine.scheduler().finished(id); })
@@ -108,8 +107,6 @@ void bind_engine(nb::module_ module) {
       .def("_count_unfinished", count_unfinished)
       .def("_wait_for", wait_and_sweep<&Scheduler::wait_for>)
       .def("_wait_for_all_before", wait_and_sweep<&Scheduler::wait_for_all_before>)
-      .def("_try_reserve", [](Engine& engine) { return engine.scheduler().try_reserve(); })
-      .def("_release", [](Engine& engine) { engine.scheduler().release(); })
       .def("_wait_for_room", &Engine::wait_for_room)
       .def_prop_ro("_next_id", [](Engine& engine) { return engine.scheduler().next_id(); })
       .def_prop_ro("_oldest_id",

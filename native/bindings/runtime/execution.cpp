@@ -36,24 +36,26 @@ void report_errors(nb::handle runtime, Action action) {
 
 Job Engine::job_for(Task& task) {
   return task.held.call.native ? Job{run_native, &task, Lane::native}
-                               : Job{run_hosted, &task, Lane::hosted};
+                               : Job{run_python, &task, Lane::python};
 }
 
-void Engine::run_hosted(void* argument) {
+Outcome Engine::run_python(void* argument, const Turn&) {
   Task& task = *static_cast<Task*>(argument);
-  task.engine->execute(task);
+  return task.engine->execute(task);
 }
 
-void Engine::run_native(void* argument) {
+Outcome Engine::run_native(void* argument, const Turn&) {
   Task& task = *static_cast<Task*>(argument);
   Engine& engine = *task.engine;
+  Outcome outcome = Outcome::done;
   const auto in_python = [&](auto action) {
     engine.threads_->host.enter();
     action();
     engine.threads_->host.leave();
+    return outcome;
   };
   if (engine.gated || engine.checking_ || !task.leave_pending(State::running)) {
-    return in_python([&] { engine.execute(task); });
+    return in_python([&] { outcome = engine.execute(task); });
   }
   engine.begin_record(task, Lane::native);
   try {
@@ -65,6 +67,7 @@ void Engine::run_native(void* argument) {
   task.state = State::done;
   if (task.has_callbacks) in_python([&] { task.run_callbacks(); });
   if (task.linked) engine.janitor().hand_over(task);
+  return Outcome::done;
 }
 
 void Engine::greet_worker() {
@@ -73,10 +76,10 @@ void Engine::greet_worker() {
 }
 
 void Engine::begin_record(Task& task, Lane lane) {
-  if (task.record) task.record->begin(Scheduler::this_worker()->index, scheduler().wide(lane));
+  if (task.record) task.record->begin(Scheduler::this_worker()->index, scheduler().parallel(lane));
 }
 
-void Engine::execute(Task& task) {
+Outcome Engine::execute(Task& task) {
   Home::begin_task();
   __builtin_prefetch(task.record, 1);  // the submitter's cache has it
   if (pools_version_seen != pools_version) greet_worker();
@@ -84,12 +87,14 @@ void Engine::execute(Task& task) {
   if (gated) {
     const auto ask = [&] { verdict = self_.attr("_on_ready")(nb::handle(task.object())); };
     if (nb::object error = exception_of(ask); error.is_valid()) {
-      return conclude(task, task.leave_pending(State::running) ? State::failed : State::cancelled,
-                      std::move(error));
+      conclude(task, task.leave_pending(State::running) ? State::failed : State::cancelled,
+               std::move(error));
+      return Outcome::done;
     }
   }
   if (PyLong_Check(verdict.ptr())) {
-    Scheduler::this_worker()->retry_after = nb::cast<TaskId>(verdict);
+    scheduler().retry_after(task.id, nb::cast<TaskId>(verdict));
+    return Outcome::pending;
   } else if (!task.leave_pending(State::running)) {
     conclude(task, State::cancelled, nb::none());
   } else if (!verdict.is_none()) {
@@ -97,12 +102,13 @@ void Engine::execute(Task& task) {
   } else {
     run(task);
   }
+  return Outcome::done;
 }
 
 void Engine::run(Task& task) {
   const Call& call = task.held.call;
   nb::object result;
-  begin_record(task, call.native ? Lane::native : Lane::hosted);
+  begin_record(task, call.native ? Lane::native : Lane::python);
   nb::object error = exception_of([&] {
     const bool as_is = !checking_ && (!call.torch || call.torch == torch_modes());
     result = as_is ? nb::steal(task.invoke()) : self_.attr("_on_run")(nb::handle(task.object()));

@@ -7,7 +7,7 @@
 
 #include "bindings/runtime/allocations.h"
 #include "bindings/runtime/task.h"
-#include "scheduler/clock.h"
+#include "platform/clock.h"
 #include "scheduler/spin_lock.h"
 
 namespace tensormap::bindings {

@@ -132,6 +132,7 @@ class Capture(Graph):
     def _end_run(self, rt: Runtime, compiled: _Compiled) -> None:
         # The tasks may not be armed again, or freed, until the workers are done with them. Should
         # a second Ctrl-C cut this wait short, the graph stays locked and the runtime closed.
+        compiled.replay.release()
         try:
             rt._block(partial(rt._wait_for_all_before, rt._next_id))
         except BaseException:
@@ -141,7 +142,6 @@ class Capture(Graph):
             for task, call in compiled.takers:
                 rt._gate.withdraw(rt, task, call.promised)
             rt._gate.replayed = ()
-            rt._release()
         self._running.release()
 
     def _snapshot(self) -> Recording:
@@ -184,15 +184,11 @@ class _Compiled:
 
 
 def _replay(rt: Runtime, compiled: _Compiled) -> None:
-    while not rt._try_reserve():
-        rt._wait_for_room()
-    try:
-        rt.wait()
-        compiled.replay.arm(rt)
-        rt._gate.replayed = compiled.tasks
-    except BaseException:
-        rt._release()
-        raise
+    while not compiled.replay.reserve(rt, SLICE):
+        pass
+    rt.wait()
+    compiled.replay.arm(rt)
+    rt._gate.replayed = compiled.tasks
     for task, call in compiled.takers:
         rt._expect(task, call.promised)
     while not compiled.replay.advance(SLICE):

@@ -55,7 +55,7 @@ class Runtime(Engine):
 
     __module__ = "tensormap"
     _stopped = True  # until __init__ has succeeded
-    _abandoned_replay: object = None  # one that a second Ctrl-C left running; it holds the window
+    _abandoned_replay: object = None  # one that a second Ctrl-C left running
 
     def __init__(
         self,
@@ -141,8 +141,6 @@ class Runtime(Engine):
         self._require_waitable("close")
         self._closed = True
         self._block(partial(self._wait_for_all_before, self._next_id))
-        if self._abandoned_replay is not None:
-            self._release()
         self._stop()
         self._stopped = True
         self.wait()

@@ -1,4 +1,4 @@
-// The scheduler's time.
+// Monotonic time, and a thread's CPU time.
 #pragma once
 
 #include <time.h>

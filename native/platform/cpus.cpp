@@ -1,10 +1,8 @@
-#include "scheduler/cores.h"
+#include "platform/cpus.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <atomic>
 #include <climits>
 #include <fstream>
 #include <string>
@@ -43,9 +41,6 @@ int cgroup_quota() {
   return cpus;
 }
 
-std::atomic<unsigned> forks{0};
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-
 }  // namespace
 
 int usable_cpus() {
@@ -67,7 +62,5 @@ bool pin_to_cpu([[maybe_unused]] int cpu) {
   return false;
 #endif
 }
-
-unsigned fork_generation() { return forks.load(std::memory_order_relaxed); }
 
 }  // namespace tensormap

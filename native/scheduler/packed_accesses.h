@@ -1,0 +1,28 @@
+// A task's accesses, kept until it finishes. Most are never looked at again, so they are packed: 24
+// bytes for a dense range of host memory, where an Access takes 144.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "map/tensor_map.h"
+
+namespace tensormap {
+
+// It keeps the bytes exactly. It drops histories, which only the method "hbb" reads.
+class PackedAccesses {
+ public:
+  void clear();
+  void append(std::span<const Access> accesses);
+  void unpack(std::vector<Access>& accesses) const;  // replaces what they held
+
+  size_t bytes() const { return size_ * sizeof(uint64_t); }
+
+ private:
+  std::unique_ptr<uint64_t[]> words_;
+  uint32_t size_ = 0, capacity_ = 0;
+};
+
+}  // namespace tensormap
