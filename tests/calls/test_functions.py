@@ -103,6 +103,9 @@ row = v[...]; row *= 2
 row = v[slice(0, i)]; row *= 2
 row = A[i, :]; row -= B[i]
 x = A; x += B
+row = v[tuple([s])]; row += 1
+row = v[(0, s)[1:]]; row += 1
+copy.copy(holder).data[0] = 0
 for row in A: row += 1
 for row in A: row[0] = 0
 for k, row in enumerate(A): row += v[k]
@@ -224,6 +227,7 @@ y = A.copy(); y[0][0] += 1
 y = np.copy(A); y[0] = 1
 y = copy.copy(A); y[0] = 1
 y = np.array(A); y += 1
+copy.copy(holder).t = 1
 y = A.astype(int); y += 1
 y = A.flatten(); y[0] = 0
 y = np.zeros_like(A); y[0] = A[0]; y[0] += 1

@@ -154,8 +154,6 @@ class Values:
         if type(value) is Found:
             return [value]
         if type(value) is _ShallowCopy:
-            if isinstance(step, str):
-                return [Found.PRIVATE]
             value = value.of
         if isinstance(step, str):
             return [attribute(value, step)]
@@ -168,13 +166,14 @@ class Values:
         if (described := _as_array(value)) is not None:
             return [_part_of_array(described, step, keys)]
         if step is Step.COPY:
-            return [
-                _ShallowCopy(value) if isinstance(value, (dict, list, deque)) else Found.PRIVATE
-            ]
+            shallow = isinstance(value, dict | list | deque) or not libraries.is_library(
+                type(value)
+            )
+            return [_ShallowCopy(value) if shallow else Found.PRIVATE]
         if step is Step.VIEW or step is Step.FLATTEN:  # np.asarray of a list is new
             return [Found.PRIVATE if isinstance(value, (list, tuple, *_SCALARS)) else Found.UNKNOWN]
         if isinstance(value, dict):
-            return [Found.PRIVATE] if step is Step.EACH else _values_of(value, keys)
+            return _one_of_each_kind(list(value)) if step is Step.EACH else _values_of(value, keys)
         if isinstance(value, _SEQUENCES):
             return _items_of(value, keys[0] if keys else Kind.ANY)
         return [Found.PRIVATE if _indexing_copies(value) else Found.UNKNOWN]
