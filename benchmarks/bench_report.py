@@ -55,6 +55,14 @@ def fan(rt):
             rt.submit(touch, tm.InOut(row))
 
 
+def irregular(rt):
+    """Random ranges of one array, so that hardly two overlaps are alike."""
+    a, rng = np.zeros(2_000_000), np.random.default_rng(0)
+    starts, sizes = rng.integers(len(a), size=(TASKS, 2)), rng.integers(1, 80, size=(TASKS, 2))
+    for (i, j), (m, n) in zip(starts.tolist(), sizes.tolist(), strict=True):
+        rt.submit(touch, tm.In(a[i : i + m]), tm.Out(a[j : j + n]))
+
+
 def timed(action, *args):
     start = time.perf_counter()
     action(*args)
@@ -80,6 +88,8 @@ def page_delays(path):
             (page.evaluate, f"location.hash = {task}") for task in (0, TASKS // 2, TASKS - 1)
         ]
         inputs += [(page.dispatch_event, "#details [data-edge]", "click")]
+        inputs += [(page.evaluate, f"location.hash = '1-{TASKS - 1}'")]
+        inputs += [(page.fill, "#find", "touch"), (page.dispatch_event, "#graph-in", "click")]
         return opening, max(timed(act, *args) + timed(settle, page) for act, *args in inputs)
 
 
@@ -97,7 +107,7 @@ def measure(program):
 
 def reports():
     header = "Program", "Write", "Size", "Open", "Slowest input", "Under 10 s, 20 MB and 200 ms"
-    rows = map(measure, (stencil, fan, temporaries, wavefront))
+    rows = map(measure, (stencil, fan, temporaries, wavefront, irregular))
     table(f"The report of {TASKS:,} tasks", header, rows)
 
 

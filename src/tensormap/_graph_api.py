@@ -119,9 +119,9 @@ class Graph:
 
     def summary(self) -> str:
         """What failed or what limits the run, in words, as at the top of the report."""
-        from tensormap._report.summary import summarise
+        from tensormap._report.summary import summary_text
 
-        return str(summarise(self._analysis()))
+        return summary_text(self._analysis())
 
     def to_dot(self, *, reduced: bool = False) -> str:
         """The graph in Graphviz's language, with only the transitive reduction if `reduced`."""
@@ -157,9 +157,11 @@ class Graph:
 
     def _repr_svg_(self) -> str:
         from tensormap._report.overview import overview
+        from tensormap._report.palette import make_palette
         from tensormap._report.svg import to_svg
 
-        return to_svg(overview(self._analysis()))
+        analysis = self._analysis()
+        return to_svg(overview(analysis, make_palette(analysis)))
 
 
 def _as_edges(before: list[list[int]]) -> list[tuple[int, int]]:

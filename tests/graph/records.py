@@ -3,7 +3,7 @@
 import numpy as np
 
 import tensormap as tm
-from tensormap._recording import Argument, Recording, TaskRecord
+from tensormap._recording import Argument, Failure, Recording, TaskRecord
 
 HOSTILE_NAMES = [
     "</script><img src=x onerror=alert(1)>",
@@ -54,3 +54,17 @@ def stencil(tiles, sweeps, width=8):
             tasks.append(task(reads(a[i - 1 : i + width + 1]), writes(b[i : i + width])))
         a, b = b, a
     return tasks
+
+
+def failed_run(message="negative pivot", skipped=164, file="program.py"):
+    """Task 2 fails, and a chain is skipped for it. The two before it look bound by the GIL."""
+    a = tm.LogicalTensor((8,))
+    failure = Failure(
+        "ValueError", message, file, 3, "factor", f"Traceback:\nValueError: {message}"
+    )
+    return graph(
+        *(task(name="load", on=(worker, 0, 1), cpu=0.5) for worker in (0, 1)),
+        task(updates(a), name="factor", on=(0, 1, 1.000001), status="failed", failure=failure),
+        *[task(updates(a), name="solve", status="skipped", cause=2)] * skipped,
+        workers=2,
+    )

@@ -7,7 +7,7 @@ from itertools import combinations
 from xml.etree import ElementTree
 
 import pytest
-from graph.records import HOSTILE_NAMES, graph, reads, stencil, task, updates, writes
+from graph.records import HOSTILE_NAMES, failed_run, graph, reads, stencil, task, updates, writes
 
 import tensormap as tm
 
@@ -114,3 +114,14 @@ def test_a_large_graph_is_drawn_as_groups_that_count_every_task():
     nodes = nodes_of(graph(*stencil(tiles=50, sweeps=60)))
     assert len(nodes) <= 10
     assert sum(int(node.findall(f"{SVG}text")[1].text.replace(",", "")) for node in nodes) == 3000
+
+
+def test_every_format_marks_a_failure(tmp_path):
+    g = failed_run(HOSTILE_NAMES[0], skipped=1)
+    assert [node.findtext(f"{SVG}text") for node in nodes_of(g)[2:]] == [
+        "2 factor (failed)",
+        "3 solve (skipped)",
+    ]
+    assert '"2: factor (failed)"' in g.to_dot()
+    assert '"3: solve (skipped)"' in g.to_dot()
+    assert trace_of(g, tmp_path)[-1]["args"]["error"] == f"ValueError: {HOSTILE_NAMES[0]}"

@@ -18,6 +18,12 @@ def ran(task: TaskRecord) -> bool:
     return task.worker >= 0 and task.status in ("done", "failed")
 
 
+def cpu_time(task: TaskRecord) -> float:
+    """Of a task that ran. One that was too short to measure counts as on the CPU throughout."""
+    wall = task.end - task.start
+    return wall if task.cpu is None else min(task.cpu, wall)
+
+
 class Analysis:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -60,7 +66,10 @@ class Analysis:
 
     @cached_property
     def critical_path(self) -> list[int]:
-        return paths.longest_path(self.before, self.costs)
+        path = paths.longest_path(self.before, self.costs)
+        while self.timed and self.tasks[path[-1]].status in ("skipped", "cancelled") and path[1:]:
+            path.pop()  # it ends where the run did
+        return path
 
     @cached_property
     def span(self) -> float:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._graph.paths import transitive_reduction
-from tensormap._report.palette import OTHER, colours
+from tensormap._report.palette import FAILED, NOT_RUN, OTHER, Palette
 from tensormap._text import count, shorten
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Node(NamedTuple):
     task: int  # the one that a click selects
     colour: str
     critical: bool
+    status: str  # "failed", "skipped" or "cancelled", and otherwise empty
 
 
 class Link(NamedTuple):
@@ -41,23 +42,35 @@ class Overview(NamedTuple):
     caption: str
 
 
-def overview(analysis: Analysis) -> Overview:
+def overview(analysis: Analysis, palette: Palette) -> Overview:
     sizes = Counter(analysis.depths)
     if len(sizes) <= _MAX_COLUMNS and max(sizes.values(), default=0) <= _MAX_ROWS:
-        picture = _every_task(analysis)
+        picture = _every_task(analysis, palette)
         depths = analysis.depths
         length = sum(depths[link.target] - depths[link.source] for link in picture.links)
         if length <= _MAX_LENGTH:
             return picture
-    return _groups(analysis, steps=len(sizes))
+    return _groups(analysis, palette, steps=len(sizes))
 
 
-def _every_task(analysis: Analysis) -> Overview:
-    colour, path = colours(analysis), analysis.critical_path
+def _node(
+    analysis: Analysis, palette: Palette, column: int, task: int, size: int, critical: bool
+) -> Node:
+    label, status = palette.labels[task], _mark(analysis.tasks[task].status)
+    colour = FAILED if status == "failed" else palette.colours[label]
+    return Node(column, label, size, task, colour, critical, status)
+
+
+def _mark(status: str) -> str:
+    return status if status == "failed" or status in NOT_RUN else ""
+
+
+def _every_task(analysis: Analysis, palette: Palette) -> Overview:
+    path = analysis.critical_path
     on_path, path_edges = set(path), set(pairwise(path))
     nodes = [
-        Node(analysis.depths[index], task.name, 1, index, colour[task.name], index in on_path)
-        for index, task in enumerate(analysis.tasks)
+        _node(analysis, palette, depth, index, 1, index in on_path)
+        for index, depth in enumerate(analysis.depths)
     ]
     links = [
         Link(a, b, (a, b), (a, b) in path_edges)
@@ -68,23 +81,24 @@ def _every_task(analysis: Analysis) -> Overview:
     return Overview(nodes, links, False, caption)
 
 
-def _groups(analysis: Analysis, steps: int) -> Overview:
-    """A node for the tasks of one name in one stage, which is a range of depths."""
-    colour, path = colours(analysis), analysis.critical_path
-    letters = max(len(shorten(name)) for name in colour if colour[name] != OTHER)
+def _groups(analysis: Analysis, palette: Palette, steps: int) -> Overview:
+    """A node for the tasks of one name and outcome in one stage, which is a range of depths."""
+    colour, path = palette.colours, analysis.critical_path
+    letters = max(len(shorten(label)) for label in colour if colour[label] != OTHER)
     stages = min(steps, _MOST_STAGES, _LETTERS_ACROSS // (letters + 7))
-    members: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+    members: defaultdict[tuple[int, str, str], list[int]] = defaultdict(list)
     for index, (task, depth) in enumerate(zip(analysis.tasks, analysis.depths, strict=True)):
-        members[depth * stages // steps, colour[task.name]].append(index)
+        fill = colour[palette.labels[index]]
+        members[depth * stages // steps, _mark(task.status), fill].append(index)
     on_path = set(path)
     nodes: list[Node] = []
     group = [0] * len(analysis.tasks)
-    for (stage, fill), tasks in sorted(members.items()):
+    for (stage, _, fill), tasks in sorted(members.items()):
         for index in tasks:
             group[index] = len(nodes)
-        chosen = max(tasks, key=lambda index: (index in on_path, analysis.costs[index]))
-        name = "others" if fill == OTHER else analysis.tasks[chosen].name
-        nodes.append(Node(stage, name, len(tasks), chosen, fill, False))
+        chosen = max(on_path.intersection(tasks) or tasks, key=analysis.costs.__getitem__)
+        node = _node(analysis, palette, stage, chosen, len(tasks), False)
+        nodes.append(node._replace(name="others") if fill == OTHER else node)
     examples: dict[tuple[int, int], tuple[int, int]] = {}
     for b, others in enumerate(analysis.before):
         for source, a in dict(zip(map(group.__getitem__, others), others, strict=True)).items():

@@ -4,32 +4,42 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import lru_cache
-from itertools import count, pairwise
-from typing import TYPE_CHECKING, Any
+from itertools import count
+from typing import TYPE_CHECKING, Any, get_args
 
-from tensormap._graph.arrays import geometry_of, is_object, place_of
+from tensormap._graph.arrays import Array, geometry_of, is_object, place_of
+from tensormap._graph.counting import runs_of
+from tensormap._graph.edges import hazard
+from tensormap._graph.reason import VERBS, manner
 from tensormap._layout import Region
-from tensormap._report.palette import colours
+from tensormap._layout.geometry import Geometry
+from tensormap._recording import Mode
+from tensormap._report.failures import exception_text, traceback_text
+from tensormap._report.overlaps import Overlaps, find_overlaps
+from tensormap._report.palette import Palette
 from tensormap._report.schedule import STEP, schedule
-from tensormap._report.shapes import shape_to_draw
+from tensormap._report.shapes import Layout, shape_to_draw
 from tensormap._text import printable, source_text
 
 if TYPE_CHECKING:
     import numpy as np
 
     from tensormap._graph.analysis import Analysis
+    from tensormap._recording import TaskRecord
 
-_MAX_EDGES = 2_000_000
+_TRACEBACKS = 100
+_BRIEF_MESSAGE = 120  # of the failures after those
+_EXACT = 2**53  # JavaScript's numbers hold the integers below this
 
 
-def payload(analysis: Analysis) -> dict[str, Any]:
-    tasks, slots, colour = analysis.tasks, schedule(analysis), colours(analysis)
-    names = {name: index for index, name in enumerate(colour)}
-    sources, statuses = _numbering(), _numbering()
-    views, rows = _views(analysis)
-    before = _trimmed(analysis)
+def payload(analysis: Analysis, palette: Palette) -> dict[str, Any]:
+    tasks, slots, overlaps = analysis.tasks, schedule(analysis), find_overlaps(analysis)
+    labels = {label: index for index, label in enumerate(palette.colours)}
+    names, sources, statuses = _numbering(), _numbering(), _numbering()
+    tables, rows = _arguments(analysis, overlaps)
     columns = {
         "name": [names[task.name] for task in tasks],
+        "label": [labels[label] for label in palette.labels],
         "source": [sources[task.file, task.line] for task in tasks],
         "status": [statuses[task.status] for task in tasks],
         "lane": slots.lane,
@@ -37,15 +47,20 @@ def payload(analysis: Analysis) -> dict[str, Any]:
         "length": slots.length,
         "submitted": [round((task.submitted - slots.origin) * 1e9) for task in tasks],
         "cpu": [None if task.cpu is None else round(task.cpu * 1e9) for task in tasks],
-        "views": [[rows[id(a)] for a in task.arguments if id(a) in rows] for task in tasks],
-        # Distances back, which repeat in a loop where indices do not.
-        "before": [[index - other for other in others] for index, others in enumerate(before)],
-        "futures": {index: task.futures for index, task in enumerate(tasks) if task.futures},
+        "arguments": [[rows[id(a)] for a in task.arguments if id(a) in rows] for task in tasks],
+        "before": _distances(overlaps.before),
+        # These are by index, for the tasks that have one.
+        "futures": {i: task.futures for i, task in enumerate(tasks) if task.futures},
+        "cause": {i: task.cause for i, task in enumerate(tasks) if task.cause is not None},
+        "priority": {i: task.priority for i, task in enumerate(tasks) if task.priority},
+        "threads": {i: task.threads for i, task in enumerate(tasks) if task.threads > 1},
+        "failure": _failures(tasks, sources),
     }
-    return views | {
+    return tables | {
         "tasks": columns,
         "names": [printable(name) for name in names],
-        "colours": list(colour.values()),
+        "labels": [printable(label) for label in labels],
+        "colours": list(palette.colours.values()),
         "sources": [printable(f"{file}:{line}") for file, line in sources],
         "code": [printable(source_text(*source)) for source in sources],
         "statuses": list(statuses),
@@ -53,7 +68,11 @@ def payload(analysis: Analysis) -> dict[str, Any]:
         "lanes": slots.lanes,
         "step": None if analysis.timed else STEP,
         "method": analysis.recording.method,
-        "trimmed": before is not analysis.before,
+        "verbs": VERBS,
+        "hazards": {a: {b: hazard(a, b) for b in get_args(Mode)} for a in get_args(Mode)},
+        "sharings": [_for_javascript(found) for found in overlaps.sharings],
+        "everyPair": overlaps.complete,
+        "everyEdge": overlaps.before is analysis.before,
     }
 
 
@@ -62,58 +81,91 @@ def _numbering() -> defaultdict[Any, int]:
     return defaultdict(count().__next__)
 
 
-def _views(analysis: Analysis) -> tuple[dict[str, Any], dict[int, int]]:
-    """The tables of views and arrays, and each argument's row by its id."""
-    roles, layouts, views = _numbering(), _numbering(), _numbering()
-    arrays: list[dict[str, Any]] = []
-    rows = {}
+def _distances(earlier: list[list[int]]) -> list[list[int]]:
+    """Distances back repeat in a loop, where indices do not."""
+    return [[index - other for other in others] for index, others in enumerate(earlier)]
+
+
+def _for_javascript(value: Any) -> Any:
+    """With each integer that a double would round as a string, which BigInt reads."""
+    if isinstance(value, tuple | list):
+        return [
+            item if type(item) is int and -_EXACT < item < _EXACT else _for_javascript(item)
+            for item in value
+        ]
+    return str(value) if type(value) is int else value
+
+
+def _failures(tasks: list[TaskRecord], sources: defaultdict[Any, int]) -> dict[int, Any]:
+    failures: dict[int, Any] = {}
+    for index, task in enumerate(tasks):
+        if failure := task.failure:
+            whole = len(failures) < _TRACEBACKS
+            text = exception_text(failure) if whole else exception_text(failure, _BRIEF_MESSAGE)
+            failures[index] = {
+                "text": printable(text),
+                "source": sources[failure.file, failure.line],
+                "function": printable(failure.function),
+                "traceback": whole and printable(traceback_text(failure)),
+            }
+    return failures
+
+
+def _arguments(analysis: Analysis, overlaps: Overlaps) -> tuple[dict[str, Any], dict[int, int]]:
+    """The tables of arguments, views and arrays, and each argument's row by its id."""
+    roles, layouts, kinds, arguments = _numbering(), _numbering(), _numbering(), _numbering()
+    view_layouts, view_offsets = [0] * len(overlaps.views), [0] * len(overlaps.views)
+    examples, arrays, rows = {}, list[tuple[int, int, int]](), {}
     for space, group in enumerate(analysis.arrays):
-        zero = min(array.low for array in group)  # JavaScript's numbers cannot hold every address
+        zero = min(array.low for array in group)
         for array in group:
             seen = set()
             for argument in array.arguments:
-                geometry = geometry_of(argument.view)
+                name, mode, marked, view, allocation, reached = argument
+                number, geometry = overlaps.number[id(argument)], geometry_of(view)
                 seen.add(layout := geometry[1:])
-                offset = geometry.offset + place_of(argument.view)[1] - zero
-                rows[id(argument)] = views[
-                    roles[argument[:3]], len(arrays), layouts[layout], offset
-                ]
+                view_layouts[number] = layouts[layout]
+                view_offsets[number] = geometry.offset + place_of(view)[1] - zero
+                examples[role := roles[name, mode, marked, reached]] = argument
+                rows[id(argument)] = arguments[role, number, len(arrays), allocation]
             drawn, view = shape_to_draw(array, seen), array.arguments[0].view
-            arrays.append(
-                {
-                    "space": space,
-                    "known": bool(array.allocation),
-                    "origin": drawn.offset - zero,
-                    "layout": layouts[drawn[1:]],
-                    "object": is_object(view),
-                    "inferred": drawn != array.whole,
-                    "dtype": None
-                    if isinstance(view, Region)
-                    else _dtype_name(view.dtype, drawn.itemsize),
-                }
-            )
-    columns = zip(*views, strict=True)
+            dtype = None if isinstance(view, Region) else _element_name(array, drawn.itemsize)
+            kind = kinds[layouts[drawn[1:]], dtype, is_object(view), drawn != array.whole]
+            arrays.append((space, drawn.offset - zero, kind))
     tables = {
-        "roles": [(printable(name), mode, marked) for name, mode, marked in roles],
-        "layouts": list(layouts),
-        "arrays": arrays,
-        "views": dict(zip(("role", "array", "layout", "offset"), columns, strict=False)),
+        "roles": [(printable(a.name), a.mode, manner(a)) for a in examples.values()],
+        "layouts": [_layout(layout) for layout in layouts],
+        "kinds": list(kinds),
+        "arrays": _columns(arrays, "space", "origin", "kind"),
+        "arguments": _columns(list(arguments), "role", "view", "array", "allocation"),
+        "views": {
+            "layout": view_layouts,
+            "offset": _for_javascript(view_offsets),
+            "earlier": _distances(overlaps.earlier),
+            "sharing": overlaps.answers,
+        },
     }
     return tables, rows
 
 
+def _columns(rows: list[Any], *names: str) -> dict[str, Any]:
+    return {name: _for_javascript([row[i] for row in rows]) for i, name in enumerate(names)}
+
+
+def _layout(layout: Layout) -> Any:
+    """As it was given, and as runs of bytes to draw."""
+    return _for_javascript((*layout, *runs_of(Geometry(0, *layout))))
+
+
+def _element_name(array: Array, itemsize: int) -> str:
+    """The type of a view whose elements are the array's. `z.real` is not one."""
+    for argument in array.arguments:
+        view = argument.view
+        if not isinstance(view, Region) and view.itemsize == itemsize:
+            return _dtype_name(view.dtype)
+    return f"items of {itemsize} bytes"
+
+
 @lru_cache
-def _dtype_name(dtype: np.dtype[Any], itemsize: int) -> str:
-    known = dtype.itemsize == itemsize and not dtype.name.startswith("void")
-    return dtype.name if known else f"{itemsize}-byte items"
-
-
-def _trimmed(analysis: Analysis) -> list[list[int]]:
-    """Every edge, or if they are too many, each task's latest and the critical path's."""
-    if analysis.edge_count <= _MAX_EDGES:
-        return analysis.before
-    keep = max(_MAX_EDGES // len(analysis.tasks), 1)
-    before = [others[-keep:] for others in analysis.before]
-    for a, b in pairwise(analysis.critical_path):
-        before[b] = sorted({a, *before[b]})
-    return before
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return f"items of {dtype.itemsize} bytes" if dtype.name.startswith("void") else dtype.name

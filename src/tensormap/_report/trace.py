@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
+from tensormap._report.failures import exception_text
 from tensormap._report.output import replacing
 from tensormap._report.schedule import schedule
 
@@ -49,6 +50,8 @@ def _events(analysis: Analysis) -> Iterator[dict[str, Any]]:
             "status": task.status,
             "critical": index in critical,
         }
+        if task.failure:
+            details["error"] = exception_text(task.failure)
         event = {"ph": "X", "name": task.name, "cat": "task", "dur": length[index] / 1e3}
         yield event | at(index, 0) | {"args": details}
     edges = ((a, b) for b in shown for a in analysis.before[b] if lane[a] >= 0)

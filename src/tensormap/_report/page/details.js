@@ -1,47 +1,76 @@
-// The side panel: one task, or one edge. Any element with data-task or data-edge selects it.
+// The side panel: one task, or two and what orders them. An element with data-task or data-edge selects
+// that. One with data-focus keeps the keyboard's focus when the panel is filled again.
 
 const LISTED = 12; // rows of a list, figures of a panel, and views of a figure
-const VERBS = { In: "reads", Out: "writes", InOut: "updates" };
 
-const titleOf = (task) => [swatch(colourOf(task)), userText(`${task} ${nameOf(task)}`)];
-const access = (view) => `${VERBS[view.mode]} ${view.name}${view.marked ? "" : " (unmarked)"}`;
-const takesFuture = (a, b) => tasks.futures[b]?.includes(a);
+const badge = (task) => markOf(task) && element("span", { class: `badge ${markOf(task)}` }, markOf(task));
+const titleOf = (task) => [swatch(colourOf(task)), userText(`${task} ${nameOf(task)}`), badge(task)];
+const heading = (...children) => element("h2", { tabindex: -1 }, children);
+const paragraph = (...children) => element("p", {}, children);
+const codeBlock = (text) => text && element("pre", { class: "code" }, text);
+const taskRow = (task, ...rest) => element("button", { class: "row", "data-task": task }, titleOf(task), rest);
+const figureRoom = () => Math.min(byId("details").clientWidth - 52, 344); // less padding and a scroll bar
 
-function sourceLine(task) {
-  const source = sourceOf(task);
-  return element("code", { title: source }, source.slice(source.lastIndexOf("/") + 1));
+function access({ name, mode, manner }) {
+  return `${data.verbs[mode]} ${name}${manner === mode ? "" : ` (${manner})`}`;
 }
 
-const codeLine = (task) => codeOf(task) && element("code", { class: "code" }, codeOf(task));
-
-function edgeCause(a, b, pairs) {
-  const hazards = pairs.map((pair) => hazard(pair.a, pair.b)).sort();
-  return hazards[0] ?? (takesFuture(a, b) ? "takes its future" : "no shared byte");
+function sourceLine(source) {
+  const place = data.sources[source];
+  return element("code", { title: place }, place.slice(place.lastIndexOf("/") + 1));
 }
 
-/** Buttons for the edges between a task and others, a page at a time. */
-function edgeList(heading, others, edgeTo) {
-  if (!others.length) return [];
+/** A row for each item, a page at a time. */
+function pagedList(title, items, rowFor) {
+  if (!items.length) return [];
   const list = element("div");
   const more = element("button", { class: "row note" });
   const showMore = () => {
-    for (const other of others.slice(list.children.length, list.children.length + LISTED)) {
-      const [a, b] = edgeTo(other);
-      const cause = note(edgeCause(a, b, conflicts(viewsOf(a), viewsOf(b))));
-      list.append(element("button", { class: "row", "data-edge": `${a}-${b}` }, titleOf(other), cause));
-    }
-    more.textContent = `${number(others.length - list.children.length)} more…`;
-    if (list.children.length === others.length) more.style.display = "none";
+    const rows = items.slice(list.children.length, list.children.length + LISTED).map(rowFor);
+    list.append(...rows);
+    more.textContent = `${number(items.length - list.children.length)} more…`;
+    more.hidden = list.children.length === items.length;
+    return rows;
   };
-  more.onclick = showMore;
+  more.onclick = () => showMore()[0].focus();
   showMore();
-  return [element("h3", {}, `${heading} ${count(others.length, "task")}`), list, more];
+  return [element("h3", {}, title), list, more];
+}
+
+function edgeRow(a, b, shown) {
+  const { cause, pairs } = directReason(a, b);
+  const why = note(pairs[0]?.verdict === "disjoint" ? "no shared byte" : cause);
+  return element("button", { class: "row", "data-edge": `${a}-${b}` }, titleOf(shown), why);
+}
+
+function failureDetails(task) {
+  const failure = tasks.failure[task];
+  if (!failure) return [];
+  return [
+    element("pre", { class: "exception" }, failure.text),
+    paragraph("Raised in ", userText(failure.function), " at ", sourceLine(failure.source)),
+    codeBlock(data.code[failure.source]),
+    failure.traceback && element("details", {}, element("summary", {}, "Traceback"), codeBlock(failure.traceback)),
+  ];
+}
+
+function causeDetails(task) {
+  const cause = tasks.cause[task];
+  if (cause === undefined) return [];
+  const [first, last] = [Math.min(cause, task), Math.max(cause, task)];
+  return [
+    element("h3", {}, "Skipped because of"),
+    taskRow(cause),
+    tasks.failure[cause] && element("pre", { class: "exception" }, tasks.failure[cause].text),
+    element("button", { class: "row note", "data-edge": `${first}-${last}` }, "How it depends on that task…"),
+  ];
 }
 
 function taskFacts(task) {
-  const facts = { "Submitted at": sourceLine(task) };
-  if (statusOf(task) !== "done" && timed) facts.Status = statusOf(task);
-  if (timed && tasks.lane[task] >= 0) {
+  const facts = { "Submitted at": sourceLine(tasks.source[task]) };
+  if (task in tasks.priority) facts.Priority = String(tasks.priority[task]);
+  if (task in tasks.threads) facts.Threads = tasks.threads[task];
+  if (hasRun(task)) {
     const [start, length, cpu] = [tasks.start[task], tasks.length[task], tasks.cpu[task]];
     const ready = before(task).reduce((time, other) => Math.max(time, endOf(other)), tasks.submitted[task]);
     facts.Took = duration(length) + (cpu === null ? "" : ` (${duration(Math.min(cpu, length))} on the CPU)`);
@@ -55,8 +84,9 @@ function taskFacts(task) {
 function pathSteps(task) {
   if (!placeOnPath.has(task)) return [];
   const place = placeOnPath.get(task);
+  // At the path's end it is not `disabled`, which would drop the focus.
   const step = (label, to) =>
-    element("button", { class: "tool", ...(to === undefined ? { disabled: "" } : { "data-task": to }) }, label);
+    element("button", { class: "tool", "data-focus": label, ...(to === undefined ? { "aria-disabled": true } : { "data-task": to }) }, label);
   return element(
     "div",
     { class: "steps" },
@@ -66,75 +96,141 @@ function pathSteps(task) {
   );
 }
 
+function compareForm(task) {
+  const input = element("input", { placeholder: "Compare with task…", "aria-label": "Compare with the task of this number", required: "" });
+  const form = element("form", { class: "steps" }, input, element("button", { class: "tool" }, "Compare"));
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = `${task}-${input.value.trim().replace("#", "")}`;
+  };
+  return form;
+}
+
 function taskFigures(task) {
-  const views = viewsOf(task);
   const earlier = before(task).slice(0, 4 * LISTED);
-  const pairs = conflicts(earlier.flatMap(viewsOf), views);
-  const whose = earlier.length < before(task).length ? `the latest ${earlier.length}` : "the";
-  const arrays = [...new Set(views.map((view) => view.array))];
-  const figures = arrays.slice(0, LISTED).map((array) => {
-    const own = views.filter((view) => view.array === array);
+  const pairs = earlier.flatMap((other) => directReason(other, task).pairs).filter((pair) => pair.elements);
+  const arrays = [...groupBy(argumentsOf(task), (argument) => argument.array).values()];
+  const figures = arrays.slice(0, LISTED).map((own) => {
     const entries = own
       .slice(0, LISTED)
-      .map((view) => ({ view, label: access(view), colour: view.mode === "In" ? "read" : "write" }))
-      .sort((a, b) => a.colour.localeCompare(b.colour));
-    const runs = pairs.filter(({ b }) => b.array === array).reduce((all, pair) => unite(all, pair.shared), []);
-    const rest = own.length > LISTED && note(`and ${count(own.length - LISTED, "more view")} of it`);
-    const shared = { runs, colour: "hatched", label: `shared with ${whose} tasks that it follows` };
-    return [figure(entries, shared, arrays.length), rest];
+      .map((argument) => ({ argument, label: access(argument), paint: argument.mode === "In" ? "read" : "write" }))
+      .sort((a, b) => a.paint.localeCompare(b.paint));
+    const positions = new Set(entries.map(({ argument }) => argument.position));
+    const byViews = groupBy(pairs.filter(({ b }) => positions.has(b.position)), ({ a, b }) => `${a.view} ${b.view}`);
+    const distinct = [...byViews.values()].map(([pair]) => pair);
+    const whose = earlier.length < tasks.before[task].length || distinct.length > 4 * LISTED ? "some of the" : "the";
+    const label = distinct.length > 0 && `shared with ${whose} tasks that it follows`;
+    const shared = { pairs: distinct.slice(0, 4 * LISTED), paint: "shared hatched", label };
+    return [figure(entries, shared, figureRoom()), own.length > LISTED && note(`and ${count(own.length - LISTED, "more view")} of it`)];
   });
   if (arrays.length > LISTED) figures.push(note(`and ${count(arrays.length - LISTED, "more array")}`));
   return figures.length ? figures : note("It has no array argument.");
 }
 
 function taskDetails(task) {
+  const skipped = skippedFor.get(task) ?? [];
   return [
-    element("h2", {}, titleOf(task)),
-    codeLine(task),
+    heading(titleOf(task)),
+    failureDetails(task),
+    causeDetails(task),
+    markOf(task) && element("h3", {}, "The task"),
+    codeBlock(data.code[tasks.source[task]]),
     taskFacts(task),
     pathSteps(task),
+    compareForm(task),
+    pagedList(`${count(skipped.length, "task")} skipped for it`, skipped, (other) => taskRow(other)),
     element("h3", {}, "Footprints"),
     taskFigures(task),
-    edgeList("Follows", before(task), (other) => [other, task]),
-    edgeList("Followed by", followers[task], (other) => [task, other]),
-    data.trimmed && element("p", {}, note("This graph has too many edges to list them all.")),
+    pagedList(`Follows ${count(tasks.before[task].length, "task")}`, before(task), (other) => edgeRow(other, task, other)),
+    pagedList(`Followed by ${count(followers[task].length, "task")}`, followers[task], (other) => edgeRow(task, other, other)),
+    !data.everyEdge && paragraph(note("This graph has too many edges to list them all.")),
   ];
 }
 
-function conflictFigure({ a, b, shared }, _, all) {
-  const array = arrayAt(b.array);
-  const entry = (view, colour) => ({ view, colour, label: `${view.task} ${access(view)}` });
-  const entries = [entry(a, b.mode === "In" ? "write" : "read"), entry(b, b.mode === "In" ? "read" : "write")];
-  if (!shared.length) return figure(entries, { runs: [] }, all.length);
-  const size = count(Math.ceil(byteCount(shared) / array.itemsize), array.dtype ? "element" : "byte");
-  const exact = footprintOf(a).exact && footprintOf(b).exact;
-  const label = exact ? `shared: ${size}, the first at [${indexAt(array, shared[0]).join(", ")}]` : "shared";
-  return figure(entries, { runs: shared, colour: "shared", label }, all.length);
+const pairEntry = (argument, paint) => ({ argument, paint, label: `${argument.task} ${access(argument)}` });
+
+/** What a pair of arguments shares, in the words of `Graph.why`. */
+function sharedText({ a, b, verdict, elements, size }) {
+  if (verdict === "disjoint") return "nothing shared";
+  if (!elements) return "The search for a shared byte ran out of budget, so they may overlap.";
+  const unit = arrayAt(b.array).dtype ? "element" : "byte";
+  const [first, second] = [a, b].map(({ name }, i) => `${name}[${elements[i].join(", ") || "()"}]`);
+  const verb = viewAt(a.view).itemsize === viewAt(b.view).itemsize ? "is" : "overlaps";
+  return `shared: ${size === null ? `${unit}s not counted` : count(BigInt(size), unit)}. ${first} ${verb} ${second}`;
 }
 
-function edgeDetails(a, b) {
-  const [earlier, later] = [viewsOf(a), viewsOf(b)];
-  let pairs = conflicts(earlier, later);
-  pairs.sort((x, y) => hazard(x.a, x.b).localeCompare(hazard(y.a, y.b))); // the heading's comes first
-  const cause = edgeCause(a, b, pairs);
-  const isFalse = !pairs.length && !takesFuture(a, b);
-  if (isFalse) {
-    pairs = earlier.flatMap((x) => later.filter((y) => mayConflict(x, y)).map((y) => ({ a: x, b: y, shared: [] })));
+function conflictFigure(pair) {
+  const shared = { pairs: [pair], paint: "shared", label: sharedText(pair) };
+  return figure([pairEntry(pair.a, "earlier"), pairEntry(pair.b, "later")], shared, figureRoom());
+}
+
+/** Two tasks with no conflict, on each array that they both use. */
+function commonFigures(first, second, certain) {
+  const earlier = groupBy(argumentsOf(first), ({ array }) => data.arrays.space[array]);
+  const figures = [];
+  for (const own of groupBy(argumentsOf(second), ({ array }) => array).values()) {
+    const others = earlier.get(data.arrays.space[own[0].array])?.filter((a) => coexist(a, own[0])) ?? [];
+    if (!others.length || figures.length === LISTED) continue;
+    const mayShare = (b) => others.some((a) => !data.hazards[a.mode][b.mode]); // both read, or both reduce
+    const entries = [
+      ...others.slice(0, LISTED).map((a) => pairEntry(a, "earlier")),
+      ...own.slice(0, LISTED).map((b) => pairEntry(b, mayShare(b) ? "later hatched" : "later")),
+    ];
+    const label = certain && (own.some(mayShare) ? "no conflict on this array" : "nothing shared");
+    figures.push(figure(entries, { pairs: [], label }, figureRoom()));
   }
-  const end = (task) => element("button", { class: "row", "data-task": task }, titleOf(task), note(sourceLine(task)));
+  return figures;
+}
+
+function pairHeading(a, b, { kind, cause }) {
+  if (kind === "independent") return `${a} and ${b} are independent`;
+  if (kind === "unknown") return `${a} and ${b}: no path among the edges listed`;
+  return kind === "path" ? `${b} follows ${a} through other tasks` : `${b} follows ${a}: ${cause}`;
+}
+
+function pairRemarks(a, b, { kind, pairs }) {
+  const ask = element("code", {}, `g.why(${a}, ${b})`);
+  const total = pairsBetween(a, b).find(({ a, b }) => a.mode === "Reduce" && b.mode === "Reduce");
+  const isEdge = tasks.before[b].includes(b - a);
   return [
-    element("h2", {}, `${b} follows ${a}: ${cause}`),
-    element("p", {}, end(a), codeLine(a), end(b), codeLine(b)),
-    isCritical(a, b) && element("div", { class: "steps" }, note("On the critical path")),
-    isFalse && element("p", {}, `Method "${data.method}" could not tell these views apart.`),
-    pairs.length > 0 && element("h3", {}, "Footprints"),
-    pairs.slice(0, LISTED).map(conflictFigure),
+    isCritical(a, b) && "On the critical path.",
+    kind === "independent" && "They may run at the same time: they have no conflict, and no path joins them.",
+    kind === "independent" && total && ["Both reduce into ", userText(total.b.name), ", and are folded in by order of submission."],
+    kind === "conflict" && !isEdge && data.everyEdge && "The graph has no edge for this, since other tasks order them already.",
+    pairs[0]?.verdict === "disjoint" && `A false edge. They share no byte: method "${data.method}" cannot tell, and "exact" can.`,
+    (kind === "unknown" || (kind !== "independent" && !isEdge && !data.everyPair)) && ["This graph is too large for the page to know all that they share. ", ask, " does."],
+  ].filter(Boolean).map((remark) => paragraph(remark));
+}
+
+function pairDetails(a, b, reason) {
+  const { kind, path, pairs } = reason;
+  const end = (task) => [taskRow(task, note(sourceLine(tasks.source[task]))), codeBlock(data.code[tasks.source[task]])];
+  const steps = kind === "path" ? path.slice(1).map((task, i) => [path[i], task]) : [];
+  const certain = data.everyPair || kind === "independent" || kind === "future";
+  const figures = pairs.length ? pairs.slice(0, LISTED).map(conflictFigure) : commonFigures(a, b, certain);
+  return [
+    heading(pairHeading(a, b, reason)),
+    element("div", { class: "ends" }, end(a), end(b)),
+    pairRemarks(a, b, reason),
+    pagedList(`From ${a}, in ${count(steps.length, "step")}`, steps, ([from, to]) => edgeRow(from, to, to)),
+    element("h3", {}, "Footprints"),
+    figures.length ? figures : note("They use no array in common."),
+    pairs.length > LISTED && note(`and ${count(pairs.length - LISTED, "more pair")} of arguments`),
   ];
 }
 
-/** Show a selection: [task] or [before, after]. */
-function showDetails(selection) {
-  footprints.clear();
-  const content = selection.length === 1 ? taskDetails(...selection) : edgeDetails(...selection);
-  byId("details").replaceChildren(element("div", {}, content));
+function missingDetails(text) {
+  return [
+    heading("No such task: ", userText(text)),
+    paragraph(`This graph has tasks 0 to ${taskCount - 1}. An address names one, as #0, or two, as #0-1.`),
+  ];
+}
+
+function showDetails({ chosen, reason, missing }) {
+  const panel = byId("details");
+  const focused = panel.contains(document.activeElement) ? document.activeElement : null;
+  const content = missing ? missingDetails(missing) : reason ? pairDetails(...chosen, reason) : taskDetails(...chosen);
+  panel.replaceChildren(element("div", {}, content));
+  if (focused) (panel.querySelector(`[data-focus="${focused.dataset.focus}"]`) ?? panel.querySelector("h2")).focus({ preventScroll: true });
+  byId("announcement").textContent = panel.querySelector("h2").textContent;
 }

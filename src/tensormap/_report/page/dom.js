@@ -41,8 +41,29 @@ function sharpContext(canvas, width, height) {
 }
 
 const number = (value) => value.toLocaleString("en-US");
-const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const count = (value, noun) => `${number(value)} ${noun}${Number(value) === 1 ? "" : "s"}`;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const ascending = (values) => [...new Set(values)].sort((a, b) => a - b);
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+/** Bind keys such as "+", "Enter" or "Shift+Enter". Those with Ctrl, Alt or Meta stay the browser's. */
+function onKeys(target, actions) {
+  target.onkeydown = (event) => {
+    const action = actions[event.shiftKey && event.key.length > 1 ? `Shift+${event.key}` : event.key];
+    if (!action || event.ctrlKey || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    action();
+  };
+}
 
 /** Nanoseconds, to three digits, or to as many as will show a difference of `resolution`. */
 function duration(ns, resolution = 0) {

@@ -1,190 +1,232 @@
-// Pictures of footprints on an array, which is folded into a grid of rows and columns.
-// A box is [top, bottom, left, right) in elements; a layer is { runs, colour, around: a box }.
+// Pictures of footprints on an array: the whole of it, and a close-up that is exact and can be moved.
+// A scene is { array, layers, parts }. A layer is { paint, views }, or { paint, pairs } of views that
+// the solver found to overlap, which is painted where both of a pair are.
 
-const PLOT = { wide: 340, narrow: 164, short: 190 };
-const CLOSE_UP = 14; // elements a side
+const CLOSE_UP = { side: 14n, pixels: 140 };
+const LEAST_CELL = 4; // pixels, for an exact picture
+const MOST_CUTS = 40;
+const PATTERNS = {
+  hatched: "M-1 9L9 -1M-1 1L1 -1M7 9L9 7", // what lies below still shows
+  even: "M0 1h2m2 0h2M2 3h2m2 0h2M0 5h2m2 0h2M2 7h2m2 0h2",
+  odd: "M2 1h2m2 0h2M0 3h2m2 0h2M2 5h2m2 0h2M0 7h2m2 0h2",
+};
 
-/** Split the axes into rows and columns, so that the picture is as square as it can be. */
-function gridOf(array) {
-  const size = array.shape.reduce((a, b) => a * b, 1);
-  const axes = array.axes.filter((axis) => array.shape[axis] > 1);
-  const squareness = (columns) => Math.abs(Math.log(size / columns ** 2));
-  const choices = axes.slice(0, -1).map((axis) => array.strides[axis] / array.itemsize);
-  const columns = choices.sort((a, b) => squareness(a) - squareness(b))[0] ?? size;
-  const transposed = axes.length === 2 && axes[0] > axes[1]; // Fortran order
-  const whole = transposed ? [0, columns, 0, size / columns] : [0, size / columns, 0, columns];
-  return { array, columns, transposed, whole, plain: array.shape.length <= 2 };
-}
-
-/** Call `visit(top, bottom, left, right)` on boxes that together make up the runs. */
-function eachBox({ array, columns, transposed }, runs, visit) {
-  const box = transposed ? (a, b, c, d) => visit(c, d, a, b) : visit;
-  for (let i = 0; i < runs.length; i += 2) {
-    const first = Math.floor((runs[i] - array.origin) / array.itemsize);
-    const last = Math.ceil((runs[i + 1] - array.origin) / array.itemsize) - 1;
-    const [top, bottom] = [Math.floor(first / columns), Math.floor(last / columns)];
-    const [left, right] = [first - top * columns, last - bottom * columns + 1];
-    box(top, top + 1, left, top === bottom ? right : columns);
-    if (bottom > top + 1) box(top + 1, bottom, 0, columns);
-    if (bottom > top) box(bottom, bottom + 1, 0, right);
-  }
-}
-
-function widen(around, box) {
-  for (let i = 0; i < 4; i++) around[i] = (i % 2 ? Math.max : Math.min)(around[i], box[i]);
-  return around;
-}
-
-function boxAround(grid, runs) {
-  const around = [Infinity, 0, Infinity, 0];
-  eachBox(grid, runs, (...box) => widen(around, box));
-  return around;
-}
-
-/** The whole array, and a close-up when the footprints or their shared part are too small to see. */
-function boxesToShow(grid, layers) {
-  const [, rows, , columns] = grid.whole;
-  const within = (start, size, limit) => {
-    const first = clamp(Math.floor(start), 0, Math.max(limit - size, 0));
-    return [first, Math.min(first + size, limit)];
-  };
-  const boxAt = (top, height, left, width) => [...within(top, height, rows), ...within(left, width, columns)];
-  const shown = [grid.whole];
-  const [top, bottom, left, right] = layers.map((layer) => [...layer.around]).reduce(widen);
-  const side = Math.max(Math.ceil(1.4 * Math.max(bottom - top, right - left)), CLOSE_UP);
-  if (6 * side < Math.max(rows, columns)) {
-    shown.push(boxAt((top + bottom - side) / 2, side, (left + right - side) / 2, side));
-  }
-  // Runs that are finer than a pixel look like a solid block, or like nothing.
-  const [t, b, l, r] = shown.at(-1);
-  const fine = Math.max(b - t, r - l) / 60;
-  const focus = layers.findLast((layer) => {
-    const [t, b, l, r] = layer.around;
-    // The hatching unites several views, and its gaps are those between them.
-    const gaps = layer.colour !== "hatched" && byteCount(layer.runs) < 0.75 * (b - t) * (r - l) * grid.array.itemsize;
-    return fine > 1 && (gaps || (rows > 1 && b - t < fine) || (columns > 1 && r - l < fine));
-  });
-  if (focus) {
-    const [row, , column] = boxAround(grid, focus.runs.slice(0, 2));
-    shown.push(boxAt(row - CLOSE_UP / 3, CLOSE_UP, column - CLOSE_UP / 3, CLOSE_UP));
-  }
-  return shown;
-}
-
-/** Stripes in the shared colour, through which a read or a write still shows. */
-function hatching(context) {
+function pattern(context, colour, name) {
   const tile = element("canvas", { width: 8, height: 8 }).getContext("2d");
-  tile.strokeStyle = themeColour("shared");
-  tile.lineWidth = 1.3;
-  tile.stroke(new Path2D("M-1 9L9 -1M-1 1L1 -1M7 9L9 7"));
+  tile.strokeStyle = colour;
+  tile.lineWidth = name === "hatched" ? 1.5 : 2;
+  tile.stroke(new Path2D(PATTERNS[name]));
   return context.createPattern(tile.canvas, "repeat");
 }
 
-const MOST_CUTS = 40;
+/** A paint is a colour of the style sheet, maybe "hatched". Views with unseen gaps are chequered. */
+function fillStyle(context, paint, sparse) {
+  const [name, hatched] = paint.split(" ");
+  if (!hatched && !sparse) return themeColour(name);
+  return pattern(context, themeColour(name), hatched ?? (["read", "earlier"].includes(name) ? "even" : "odd"));
+}
+
+function masksOf(layer, raster) {
+  if (layer.views) return layer.views.map(raster.draw);
+  const drawn = new Map([...new Set(layer.pairs.flat())].map((view) => [view, raster.draw(view)]));
+  return layer.pairs.map((pair) => {
+    const [a, b] = pair.map((view) => drawn.get(view));
+    return { cells: a.cells.map((cell, i) => cell & b.cells[i]), sparse: a.sparse || b.sparse };
+  });
+}
+
 const knownCuts = new Map(); // by the array's row
 
 /** The rows and the columns at which the program's writes begin, if they are few: its tiles. */
-function cutsOf(grid, row) {
-  if (!knownCuts.has(row)) {
+function cutsOf(array) {
+  if (!knownCuts.has(array.row)) {
     const cuts = [new Set(), new Set()];
-    data.views.array.forEach((array, view) => {
-      if (array !== row || data.roles[data.views.role[view]][1] === "In") return;
-      const start = data.views.offset[view];
-      eachBox(grid, [start, start + 1], (top, _, left) => (cuts[0].add(top), cuts[1].add(left)));
+    data.arguments.array.forEach((row, i) => {
+      if (row !== array.row || data.roles[data.arguments.role[i]][1] === "In") return;
+      if (cuts.every((cut) => cut.size > MOST_CUTS)) return;
+      cellAt(array, BigInt(data.views.offset[data.arguments.view[i]])).forEach((at, axis) => cuts[axis].add(at));
     });
-    knownCuts.set(row, cuts.map((cut) => (cut.size <= MOST_CUTS ? [...cut] : [])));
+    knownCuts.set(array.row, cuts.map((cut) => (cut.size <= MOST_CUTS ? [...cut] : [])));
   }
-  return knownCuts.get(row);
+  return knownCuts.get(array.row);
 }
 
-/** Draw one box of the grid, with the next close-up's place outlined on it. */
-function plot(grid, layers, [top, bottom, left, right], next, [across, down]) {
-  const [rows, columns] = [bottom - top, right - left];
-  const scale = Math.min(across / columns, down / rows, 28);
-  const [width, height] = [columns, rows].map((n) => Math.round(Math.max(n * scale, Math.min(n * 24, 60))));
-  const x = (column) => Math.round(((column - left) * width) / columns);
-  const y = (row) => Math.round(((row - top) * height) / rows);
-  const canvas = element("canvas", { role: "img", "aria-label": "Footprints", style: `width:${width}px` });
-  const context = sharpContext(canvas, width, height);
-  context.fillStyle = themeColour("well");
-  context.fillRect(0, 0, width, height);
-  const rule = (rowLines, columnLines) => {
+/** One box of a scene on a canvas. Its `width` and `height` are along the grid's columns and rows. */
+class Plot {
+  constructor(scene, box, room) {
+    const sizes = [box.columns, box.rows].map(Number);
+    const scale = Math.min(room / Math.max(...sizes), 28);
+    [this.width, this.height] = sizes.map((n) => Math.round(Math.max(n * scale, Math.min(n * 24, 60, room))));
+    const exact = this.width / sizes[0] >= LEAST_CELL * scene.parts && this.height / sizes[1] >= LEAST_CELL;
+    Object.assign(this, { scene, box, exact });
+    this.shown = this.turned(this.width, this.height);
+    this.canvas = element("canvas", { role: "img", "aria-label": "Footprints", style: `width:${this.shown[0]}px` });
+    this.caption = note();
+    this.canvas.onpointermove = (event) => {
+      const [row, column] = this.cellUnder(event);
+      const { origin, pitch, itemsize } = scene.array;
+      if (this.exact) this.canvas.title = `[${indexAt(scene.array, origin + row * pitch + column * itemsize).join(", ")}]`;
+    };
+  }
+
+  /** From the grid's directions to the screen's, or back. */
+  turned(across, down) {
+    return this.scene.array.transposed ? [down, across] : [across, down];
+  }
+
+  x(column) {
+    return Math.round((Number(column - this.box.left) * this.width) / Number(this.box.columns));
+  }
+
+  y(row) {
+    return Math.round((Number(row - this.box.top) * this.height) / Number(this.box.rows));
+  }
+
+  cellUnder({ offsetX, offsetY }) {
+    const [x, y] = this.turned(offsetX, offsetY);
+    const along = (pixel, pixels, cells) => (BigInt(clamp(Math.floor(pixel), 0, pixels - 1)) * cells) / BigInt(pixels);
+    return [this.box.top + along(y, this.height, this.box.rows), this.box.left + along(x, this.width, this.box.columns)];
+  }
+
+  /** Draw the box, with the place of the next one outlined on it. */
+  draw(next) {
+    const { scene, box, width, height } = this;
+    const context = sharpContext(this.canvas, ...this.shown);
+    if (scene.array.transposed) context.transform(0, 1, 1, 0, 0, 0);
+    context.fillStyle = themeColour("well");
+    context.fillRect(0, 0, width, height);
+    if (!this.exact) this.rule(context, ...cutsOf(scene.array));
+    const raster = this.exact ? exactRaster(scene.array, box, scene.parts) : coarseRaster(scene.array, box, width, height);
+    this.sparse = false;
+    for (const layer of scene.layers) {
+      for (const mask of masksOf(layer, raster)) this.paint(context, raster, mask, layer.paint);
+    }
+    const each = (first, size) => Array.from({ length: Number(size) }, (_, i) => first + BigInt(i));
+    if (this.exact && width / Number(box.columns) >= 6) this.rule(context, each(box.top, box.rows), each(box.left, box.columns));
+    if (next) {
+      context.strokeStyle = themeColour("ink");
+      const [x0, y0] = [Math.max(this.x(next.left) - 3, 0), Math.max(this.y(next.top) - 3, 0)];
+      const [x1, y1] = [Math.min(this.x(next.left + next.columns) + 3, width), Math.min(this.y(next.top + next.rows) + 3, height)];
+      context.strokeRect(x0 + 0.5, y0 + 0.5, x1 - x0 - 1, y1 - y0 - 1);
+    }
+    this.caption.textContent = boxCaption(scene.array, box, this.exact);
+  }
+
+  rule(context, rows, columns) {
     context.fillStyle = themeColour("card");
-    for (const row of rowLines) if (y(row) > 0) context.fillRect(0, y(row), width, 1);
-    for (const column of columnLines) if (x(column) > 0) context.fillRect(x(column), 0, 1, height);
-  };
-  rule(...grid.cuts);
-  for (const { runs, colour, around } of layers) {
-    const thin = Math.min(y(around[1]) - y(around[0]), x(around[3]) - x(around[2])) < 6;
-    context.fillStyle = colour !== "hatched" ? themeColour(colour) : thin ? themeColour("shared") : hatching(context);
-    const least = thin ? 2 : 1;
-    const drawn = new Set(); // thousands of runs can fall on the same pixels
-    eachBox(grid, runs, (t, b, l, r) => {
-      if (b <= top || t >= bottom || r <= left || l >= right) return;
-      const [x0, y0] = [clamp(x(l), 0, width - least), clamp(y(t), 0, height - least)];
-      const [w, h] = [clamp(x(r) - x0, least, width), clamp(y(b) - y0, least, height)];
-      const key = ((x0 * 512 + y0) * 512 + w) * 512 + h;
-      if (!drawn.has(key)) context.fillRect(x0, y0, w, h);
-      drawn.add(key);
-    });
+    for (const row of rows) if (this.y(row) > 0) context.fillRect(0, this.y(row), this.width, 1);
+    for (const column of columns) if (this.x(column) > 0) context.fillRect(this.x(column), 0, 1, this.height);
   }
-  if (width / columns >= 6 && height / rows >= 6) {
-    const each = (first, end) => Array.from({ length: end - first }, (_, i) => first + i);
-    rule(each(top, bottom), each(left, right));
+
+  paint(context, { width, height, exact }, { cells, sparse }, paint) {
+    const edge = (cell, cellCount, pixels) => Math.round((cell * pixels) / cellCount);
+    const rectangles = [];
+    for (let start = cells.indexOf(1); start >= 0; ) {
+      const row = Math.floor(start / width);
+      let end = start + 1;
+      while (end < (row + 1) * width && cells[end]) end++;
+      const [x0, x1] = [start, end].map((cell) => edge(cell - row * width, width, this.width));
+      const [y0, y1] = [row, row + 1].map((cell) => edge(cell, height, this.height));
+      rectangles.push([x0, y0, x1 - x0, y1 - y0]);
+      start = cells.indexOf(1, end);
+    }
+    // A line one pixel thick would vanish, and in a pattern all the more.
+    const thin = !exact && (rectangles.length < 4 || rectangles.every(([, , across]) => across < 4));
+    context.fillStyle = thin ? themeColour(paint.split(" ")[0]) : fillStyle(context, paint, sparse);
+    for (const [x, y, across, down] of rectangles) {
+      if (!thin) context.fillRect(x, y, across, down);
+      else context.fillRect(Math.min(x, this.width - 2), Math.min(y, this.height - 2), Math.max(across, 2), 2);
+    }
+    this.sparse ||= sparse;
   }
-  if (next) {
-    context.strokeStyle = themeColour("ink");
-    const [x0, y0] = [Math.max(x(next[2]) - 3, 0), Math.max(y(next[0]) - 3, 0)];
-    const [x1, y1] = [Math.min(x(next[3]) + 3, width), Math.min(y(next[1]) + 3, height)];
-    context.strokeRect(x0 + 0.5, y0 + 0.5, x1 - x0 - 1, y1 - y0 - 1);
-  }
-  return canvas;
 }
 
-function boxCaption(grid, box) {
-  if (box === grid.whole) return "whole array";
-  if (!grid.plain) return "close-up";
-  const ranges = [`${box[0]}:${box[1]}`, `${box[2]}:${box[3]}`];
-  if (grid.array.shape.length === 1) return `close-up [${ranges[1]}]`;
-  return grid.array.shape[1] === 1 ? `close-up [${ranges[1]}, 0]` : `close-up [${ranges.join(", ")}]`;
+function boxCaption(array, box, exact) {
+  if (box.rows === array.rows && box.columns === array.columns) return "whole array";
+  const word = exact ? "close-up" : "part";
+  if (array.shape.length > 2) {
+    return `${word} from [${indexAt(array, array.origin + box.top * array.pitch + box.left * array.itemsize).join(", ")}]`;
+  }
+  const ranges = [`${box.top}:${box.top + box.rows}`, `${box.left}:${box.left + box.columns}`];
+  if (array.shape.length === 1) return `${word} [${ranges[1]}]`;
+  if (array.shape[1] === 1n) return `${word} [${ranges[1]}, 0]`;
+  return `${word} [${(array.transposed ? ranges.reverse() : ranges).join(", ")}]`;
 }
+
+/** A square box with its corner here, or as near as the array allows. */
+function boxAt(array, top, left, side) {
+  const [rows, columns] = [array.rows, array.columns].map((size) => clampBig(side, 1n, size));
+  return { top: clampBig(top, 0n, array.rows - rows), left: clampBig(left, 0n, array.columns - columns), rows, columns };
+}
+
+/** Plots that end with an exact one around the byte `focus`. A click or an arrow key moves that one. */
+function plotsOf(scene, views, focus, room) {
+  const { array } = scene;
+  const whole = { top: 0n, left: 0n, rows: array.rows, columns: array.columns };
+  const alone = new Plot(scene, whole, room);
+  if (alone.exact) return [alone];
+  const [beside, small] = array.rows > 1n ? [Math.max(room - CLOSE_UP.pixels - 12, 110), CLOSE_UP.pixels] : [room, room];
+  const plots = [new Plot(scene, whole, beside)];
+  const used = boxAround(array, views);
+  const side = (7n * (used.rows > used.columns ? used.rows : used.columns)) / 5n;
+  if (side > 2n * CLOSE_UP.side && (12n * side < array.rows || 12n * side < array.columns)) {
+    plots.push(new Plot(scene, boxAt(array, used.top + (used.rows - side) / 2n, used.left + (used.columns - side) / 2n, side), small));
+  }
+  const around = ([row, column]) => boxAt(array, row - 5n, column - 5n, CLOSE_UP.side);
+  const close = new Plot(scene, around(cellAt(array, focus)), small);
+  close.exact = true;
+  const move = (box) => {
+    close.box = box;
+    drawPlots([...plots, close]);
+  };
+  for (const plot of [...plots, close]) plot.canvas.onclick = (event) => move(around(plot.cellUnder(event)));
+  fill(close.canvas, { tabindex: 0, class: "close-up", "aria-label": "Close-up of the footprints. The arrow keys move it." }, []);
+  close.canvas.onkeydown = (event) => {
+    const step = { ArrowLeft: [-4n, 0n], ArrowRight: [4n, 0n], ArrowUp: [0n, -4n], ArrowDown: [0n, 4n] }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    const [across, down] = close.turned(...step);
+    move(boxAt(array, close.box.top + down, close.box.left + across, CLOSE_UP.side));
+  };
+  return [...plots, close];
+}
+
+const drawPlots = (plots) => plots.forEach((plot, i) => plot.draw(plots[i + 1]?.box));
+const keyItem = (paint, ...text) => element("li", {}, paint && element("i", { class: `swatch ${paint}` }), text);
 
 /**
- * A figure of views of one array. `entries` are { view, label, colour }, and `shared`, which is drawn
- * on top, is { runs, label, colour }. `figures` is how many share the panel.
+ * A figure of arguments on the last one's array. `entries` are { argument, label, paint }, and `shared`,
+ * which is drawn on top, is { pairs, label, paint }, with pairs as `pairsBetween` gives them.
  */
-function figure(entries, shared, figures) {
-  const row = entries.at(-1).view.array;
-  const array = arrayAt(row);
-  const keyed = (colour, ...text) => element("li", {}, element("i", { class: `swatch ${colour}` }), text);
-  if (array.object) {
-    const uses = entries.map(({ label, colour }) => keyed(colour, userText(label)));
-    return element("figure", {}, element("b", {}, `Object ${arrayNumbers.get(row)} `), note("tracked by identity"), element("ul", { class: "key" }, uses));
+function figure(entries, shared, room) {
+  const array = arrayAt(entries.at(-1).argument.array);
+  const title = (kind) => element("b", {}, `${kind} ${arrayNumbers.get(array.row)} `);
+  if (array.isObject) {
+    const uses = entries.map(({ label, paint }) => keyItem(paint, userText(label)));
+    return element("figure", {}, title("Object"), note("tracked by identity"), element("ul", { class: "key" }, uses));
   }
-  const grid = gridOf(array);
-  grid.cuts = cutsOf(grid, row);
-  const layers = [...entries.map(({ view, colour }) => ({ runs: footprintOf(view).runs, colour })), shared]
-    .filter(({ runs }) => runs.length)
-    .map(({ runs, colour }) => ({ runs, colour, around: boxAround(grid, runs) }));
-  const boxes = boxesToShow(grid, layers);
-  const room = [boxes.length > 1 && grid.whole[1] > 1 ? PLOT.narrow : PLOT.wide, figures > 1 ? PLOT.short : PLOT.wide];
-  const plots = boxes.map((box, i) =>
-    element("div", {}, plot(grid, layers, box, boxes[i + 1], room), note(boxCaption(grid, box))),
-  );
-  const key = entries.map(({ view, label, colour }) =>
-    keyed(colour, userText(label), " ", element("code", {}, describeView(view))),
-  );
-  if (shared.runs.length) key.push(keyed(shared.colour, shared.label));
-  if (entries.some(({ view }) => !footprintOf(view).exact)) {
-    key.push(element("li", {}, "Too fine to draw exactly: the smallest gaps are filled in."));
-  }
-  const size = `${array.shape.map(number).join(" × ")} ${array.dtype ?? "bytes"}`;
+  const known = new Map();
+  const viewOf = ({ view }) => known.get(view) ?? known.set(view, viewAt(view)).get(view);
+  const drawn = entries.filter(({ argument }) => onSameArray(argument, entries.at(-1).argument));
+  const pairs = shared.pairs.filter(({ a, b, elements }) => elements && onSameArray(a, b));
+  const layers = drawn.map(({ argument, paint }) => ({ paint, views: [viewOf(argument)] }));
+  const views = layers.map((layer) => layer.views[0]);
+  layers.push({ paint: shared.paint, pairs: pairs.map(({ a, b }) => [viewOf(a), viewOf(b)]) });
+  const focus = pairs.length ? byteOf(viewOf(pairs[0].b), pairs[0].elements[1]) : views.at(-1).start;
+  const plots = plotsOf({ array, layers, parts: partsOf(array, [...known.values()]) }, views, focus, room);
+  drawPlots(plots);
+
+  const slice = (entry) => drawn.includes(entry) && element("code", {}, describeView(viewOf(entry.argument), array));
+  const key = entries.map((entry) => keyItem(entry.paint, userText(entry.label), " ", slice(entry)));
+  if (shared.label) key.push(keyItem(pairs.length > 0 && shared.paint, userText(shared.label)));
+  if (plots.some((plot) => plot.sparse)) key.push(keyItem(null, "Chequered: has gaps, as the close-up shows."));
+  const size = `${array.shape.map(number).join(" × ") || "one"} ${array.dtype ?? "bytes"}`;
   return element(
     "figure",
     {},
-    element("b", {}, `${array.dtype ? "Array" : "Region"} ${arrayNumbers.get(row)} `),
+    title(array.dtype ? "Array" : "Region"),
     note(size, array.inferred && ", as its views imply"),
     element("ul", { class: "key" }, key),
-    element("div", { class: "plots" }, plots),
+    element("div", { class: "plots" }, plots.map((plot) => element("div", {}, plot.canvas, plot.caption))),
   );
 }

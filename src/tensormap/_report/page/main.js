@@ -1,78 +1,81 @@
 // The selection and the theme. The selection lives in the address, as #12 or #3-12, so that the
-// browser's Back button undoes a click and a link can point at a task or an edge.
+// browser's Back button undoes a click and a link can point at a task or at two.
+// It is { chosen: none, one or two tasks, reason: what orders two, missing: what names no task }.
 
-function parseSelection(text) {
-  const selection = /^\d+(-\d+)?$/.test(text) ? text.split("-").map(Number) : [];
-  const [a, b] = selection;
-  const exists = b === undefined ? a < taskCount : b < taskCount && before(b).includes(a);
-  return exists ? selection : null;
+function firstToShow() {
+  return failedTasks[0] ?? data.critical.reduce((a, b) => (tasks.length[b] > tasks.length[a] ? b : a));
 }
 
-const longestOnPath = () => data.critical.reduce((a, b) => (tasks.length[b] > tasks.length[a] ? b : a));
-
-/** The task with this number, or else the next one whose name has this in it. */
-function findTask(query, after) {
-  if (/^\d+$/.test(query) && Number(query) < taskCount) return Number(query);
-  const matches = data.names.map((name) => name.toLowerCase().includes(query.toLowerCase()));
-  for (let step = 1; step <= taskCount; step++) {
-    const task = (after + step) % taskCount;
-    if (matches[tasks.name[task]]) return task;
-  }
-  return undefined;
+function selectionAt(address) {
+  const parts = address ? address.split("-") : [String(firstToShow())];
+  const unknown = parts.find((part) => !/^\d+$/.test(part) || Number(part) >= taskCount);
+  if (unknown !== undefined || parts.length > 2) return { address, chosen: [], missing: unknown || address };
+  const chosen = ascending(parts.map(Number));
+  return { address, chosen, reason: chosen.length === 2 ? reasonFor(...chosen) : null };
 }
 
 /** Make the page interactive, and return a function that redraws it. */
 function start() {
+  let selection = selectionAt(location.hash.slice(1));
   const timeline = new Timeline(byId("timeline"), select);
-  const inAddress = () => parseSelection(location.hash.slice(1)) ?? [longestOnPath()];
-  let selection = inAddress();
+  const graph = new GraphPicture(byId("graph"), pick, select);
 
   function redraw() {
     showDetails(selection);
-    showInGraph(selection);
-    timeline.select(selection);
+    graph.show(selection);
+    timeline.show(selection);
   }
 
-  function select(chosen) {
-    selection = chosen;
-    location.hash = chosen.join("-");
+  function follow() {
+    if (location.hash.slice(1) === selection.address) return;
+    selection = selectionAt(location.hash.slice(1));
     redraw();
     byId("details").scrollTop = 0;
   }
 
-  onhashchange = () => {
-    if (inAddress().join() === selection.join()) return;
-    selection = inAddress();
-    redraw();
-  };
+  /** With Shift, a task is added to the one that is selected. */
+  function select(chosen, event) {
+    const added = event?.shiftKey && chosen.length === 1;
+    location.hash = ascending([...(added ? selection.chosen.slice(0, 1) : []), ...chosen]).join("-");
+    follow();
+  }
+
+  function pick({ dataset }, event) {
+    select((dataset.task ?? dataset.edge).split("-").map(Number), event);
+  }
+
+  onhashchange = follow;
   document.onclick = (event) => {
     const target = event.target.closest("[data-task], [data-edge]");
-    if (target) select((target.dataset.task ?? target.dataset.edge).split("-").map(Number));
+    if (!target) return;
+    event.preventDefault();
+    pick(target, event);
   };
-  const find = byId("find");
-  find.oninput = () => find.setCustomValidity("");
-  find.onkeydown = (event) => {
-    if (event.key !== "Enter") return;
-    const task = findTask(find.value.trim(), selection.at(-1));
-    if (task !== undefined) return select([task]);
-    find.setCustomValidity("No task has this number or name.");
-    find.reportValidity();
-  };
-  showTimelineKey();
+  let width = innerWidth;
+  onresize = () => width !== (width = innerWidth) && redraw();
+  startSearch(select);
+  showKeys();
   return redraw;
 }
 
 document.body.classList.toggle("empty", taskCount === 0);
 const redraw = taskCount ? start() : () => {};
 
-function setTheme(dark) {
-  document.documentElement.style.colorScheme = dark ? "dark" : "light";
+function showTheme() {
   themeColours.clear();
   redraw();
 }
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.onchange = () => setTheme(prefersDark.matches);
-byId("theme").onclick = () => setTheme(document.documentElement.style.colorScheme !== "dark");
-setTheme(prefersDark.matches);
+prefersDark.onchange = showTheme;
+byId("theme").onclick = () => {
+  const { style } = document.documentElement;
+  const dark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;
+  style.colorScheme = dark ? "light" : "dark";
+  try {
+    localStorage.setItem("tensormap-theme", style.colorScheme); // theme.js reads it
+  } catch {}
+  showTheme();
+};
+showTheme();
 document.body.classList.add("ready");

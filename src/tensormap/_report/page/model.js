@@ -11,53 +11,40 @@ async function readData() {
 const data = await readData();
 const tasks = data.tasks;
 const taskCount = tasks.name.length;
+const allTasks = Array.from({ length: taskCount }, (_, task) => task);
 const timed = data.step === null;
 const placeOnPath = new Map(data.critical.map((task, place) => [task, place]));
 
 const nameOf = (task) => data.names[tasks.name[task]];
-const colourOf = (task) => data.colours[tasks.name[task]];
-const sourceOf = (task) => data.sources[tasks.source[task]];
-const codeOf = (task) => data.code[tasks.source[task]];
+const colourOf = (task) => data.colours[tasks.label[task]];
 const statusOf = (task) => data.statuses[tasks.status[task]];
+const hasRun = (task) => timed && tasks.lane[task] >= 0;
 const endOf = (task) => tasks.start[task] + tasks.length[task];
 const isCritical = (a, b) => placeOnPath.get(a) + 1 === placeOnPath.get(b);
+
+const failedTasks = allTasks.filter((task) => statusOf(task) === "failed");
+
+/** A status that deserves a mark, or "". In a graph that never ran, every task is pending. */
+function markOf(task) {
+  const status = statusOf(task);
+  return status === "done" || (status === "pending" && !timed) ? "" : status;
+}
 
 /** The tasks that this one follows, the latest first. */
 const before = (task) => tasks.before[task].map((distance) => task - distance).reverse();
 
-const followers = Array.from({ length: taskCount }, () => []);
+const followers = allTasks.map(() => []);
 tasks.before.forEach((distances, task) => {
   for (const distance of distances) followers[task - distance].push(task);
 });
 
-const arrayNumbers = new Map(); // from 1, in the order of first use
-for (const row of tasks.views.flat()) {
-  const array = data.views.array[row];
-  if (!arrayNumbers.has(array)) arrayNumbers.set(array, arrayNumbers.size + 1);
-}
+const skippedFor = groupBy(Object.keys(tasks.cause).map(Number), (task) => tasks.cause[task]);
 
-function layoutAt(row) {
-  const [itemsize, shape, strides] = data.layouts[row];
-  return { shape, strides, itemsize };
-}
-
-/** A task's arguments. Offsets count from the start of their array's address space. */
-function viewsOf(task) {
-  return tasks.views[task].map((row) => {
-    const [name, mode, marked] = data.roles[data.views.role[row]];
-    const { array, offset, layout } = data.views;
-    return { row, task, name, mode, marked, array: array[row], offset: offset[row], ...layoutAt(layout[row]) };
+/** A task's arguments, in order. `view` and `array` are rows of those tables. */
+function argumentsOf(task) {
+  const { role, view, array, allocation } = data.arguments;
+  return tasks.arguments[task].map((row, position) => {
+    const [name, mode, manner] = data.roles[role[row]];
+    return { task, position, name, mode, manner, view: view[row], array: array[row], allocation: allocation[row] };
   });
-}
-
-/** Whether two views could conflict: they lie in the same memory, and one is written. */
-function mayConflict(a, b) {
-  const [x, y] = [data.arrays[a.array], data.arrays[b.array]];
-  const sameMemory = x === y || (x.space === y.space && !(x.known && y.known));
-  return sameMemory && (a.mode !== "In" || b.mode !== "In");
-}
-
-function hazard(earlier, later) {
-  if (earlier.mode === "In") return "write after read";
-  return later.mode === "Out" ? "write after write" : "read after write";
 }
