@@ -229,6 +229,7 @@ def test_the_graph_zooms_pans_and_labels_its_dots(show):
     page.mouse.up()
     assert page.locator("#graph .node.chosen").bounding_box()["x"] < node["x"] - 50
     assert heading(page) == "50 update"  # a drag selects nothing
+    page.hover("#graph")
     page.mouse.wheel(0, 300)
     page.wait_for_function(f"document.querySelector('#graph svg').clientWidth < {3 * fitted}")
     page.keyboard.press("0")

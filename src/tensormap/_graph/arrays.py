@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensormap._layout import LogicalTensor, Region
@@ -18,38 +19,37 @@ if TYPE_CHECKING:
 View = LogicalTensor | Region
 
 
+class Placed(NamedTuple):
+    argument: Argument
+    geometry: Geometry  # in its storage. A mapping goes by its place in the file
+
+
 class Array(NamedTuple):
-    """The arguments of one allocation, or of one unbroken range where that is unknown."""
+    """The views of one allocation, or of one unbroken range where that is unknown."""
 
     allocation: int
     low: int  # the bytes [low, high) of their storage
     high: int
-    whole: Geometry | None  # its layout, if all the arguments were cut from the same one
-    arguments: list[Argument]
+    whole: Geometry | None  # its layout, if all the views were cut from the same one
+    views: list[Placed]
 
 
-def place_of(view: View) -> tuple[object, int]:
-    """A view's storage, and what to add to its offset. A mapping goes by its place in the file."""
+def place_of(view: View) -> tuple[object, Geometry, Geometry]:
+    """A view's storage, its layout there, and the layout of the array that it was cut from."""
     if isinstance(view, Region):
-        return (view.base, view.tile), 0
-    root = parts_behind(view)[0]
-    return root.aliases[0] if root.aliases else (root.storage, 0)
-
-
-def geometry_of(view: View) -> Geometry:
-    if isinstance(view, Region):
-        return Geometry(view.offset, 1, (view.size,), (1,))
-    return parts_behind(view)[1]
+        geometry = Geometry(view.offset, 1, (view.size,), (1,))
+        return (view.base, view.tile), geometry, geometry
+    root, geometry = parts_behind(view)
+    if not root.aliases:
+        return root.storage, geometry, root.geometry
+    file, shift = root.aliases[0]
+    own, whole = (old._replace(offset=old.offset + shift) for old in (geometry, root.geometry))
+    return file, own, whole
 
 
 def is_object(view: View) -> bool:
     """Whether it stands for an object that is tracked by identity."""
     return isinstance(view, Region) and view.tile == IDENTITY_TILE
-
-
-def root_of(view: View) -> Geometry:
-    """The layout of the array that a view was cut from."""
-    return geometry_of(view) if isinstance(view, Region) else parts_behind(view)[0].geometry
 
 
 @collector_paused()
@@ -59,19 +59,17 @@ def find_arrays(tasks: Iterable[TaskRecord]) -> list[list[Array]]:
     A group has several arrays only when memory was freed and came back.
     """
     distinct = {id(argument): argument for task in tasks for argument in task.arguments}
-    by_root: defaultdict[tuple[tuple[object, int], int, Geometry], list[Argument]]
-    by_root = defaultdict(list)
+    by_root: defaultdict[tuple[object, int, Geometry], list[Placed]] = defaultdict(list)
     for argument in distinct.values():
-        view, geometry = argument.view, geometry_of(argument.view)
+        storage, geometry, root = place_of(argument.view)
         if geometry.itemsize and 0 not in geometry.shape:
-            by_root[place_of(view), argument.allocation, root_of(view)].append(argument)
-    storages: defaultdict[object, defaultdict[object, list[Array]]]
-    storages = defaultdict(lambda: defaultdict(list))
-    for ((storage, shift), allocation, root), arguments in by_root.items():
-        root = root._replace(offset=root.offset + shift)
-        first, last = root.bounds() or (0, 0)
-        array = Array(allocation, first, last + 1, root, arguments)
-        storages[storage][allocation or root].append(array)
+            by_root[storage, argument.allocation, root].append(Placed(argument, geometry))
+    storages: defaultdict[object, dict[object, list[Array]]] = defaultdict(dict)
+    bounds = cache(Geometry.bounds)  # temporaries come back to a few places
+    for (storage, allocation, root), views in by_root.items():
+        first, last = bounds(root) or (0, 0)
+        array = Array(allocation, first, last + 1, root, views)
+        storages[storage].setdefault(allocation or root, []).append(array)
     return [
         _merge_unknown(group)
         for allocations in storages.values()
@@ -109,5 +107,5 @@ def _merge(arrays: list[Array]) -> Array:
         low,
         high,
         next((array.whole for array in arrays if (array.low, array.high) == (low, high)), None),
-        [argument for array in arrays for argument in array.arguments],
+        [view for array in arrays for view in array.views],
     )

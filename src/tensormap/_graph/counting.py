@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from tensormap._layout.geometry import Geometry
@@ -52,20 +53,20 @@ def count_shared(a: Geometry, b: Geometry, budget: Budget) -> int | None:
 
     Elements at one address, as in a broadcast, count once. None if the budget runs out.
     """
-    if budget.steps <= 0:
-        return None
     if b.itemsize > a.itemsize:
         a, b = b, a
     unit = math.gcd(*a.strides, *b.strides) or 1
-    starts, others = (
-        runs_of(Geometry(0, 1, view.shape, tuple([stride // unit for stride in view.strides])))
-        for view in (a, b)
-    )
+    starts, others = _starts(a.shape, a.strides, unit), _starts(b.shape, b.strides, unit)
     # An element of `a` meets one of `b` if it starts between `low` and `high` units after it.
     distance = b.offset - a.offset
     low, high = -((a.itemsize - 1 - distance) // unit), (distance + b.itemsize - 1) // unit
     if low > high:
         return 0
+    if not (starts.axes or others.axes):  # two plain ranges, which cost next to nothing
+        end = min(starts.start + starts.length, others.start + others.length + high)
+        return max(end - max(starts.start, others.start + low), 0)
+    if budget.steps <= 0:
+        return None
     targets = _merged(others.start + low, others.length + high - low, list(others.axes))
     budget.steps -= 10
     if _is_nested(starts) and _is_nested(targets):
@@ -75,6 +76,12 @@ def count_shared(a: Geometry, b: Geometry, budget: Budget) -> int | None:
         return None
     budget.steps -= size // 10
     return len(_listed(starts) & _listed(targets))
+
+
+@lru_cache(maxsize=1024)
+def _starts(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> Runs:
+    """Where the elements start, in units from the first."""
+    return runs_of(Geometry(0, 1, shape, tuple([stride // unit for stride in strides])))
 
 
 def _merged(start: int, length: int, ascending: list[tuple[int, int]]) -> Runs:

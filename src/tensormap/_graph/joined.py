@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tensormap._graph.arrays import root_of
+from tensormap._graph.arrays import place_of
 from tensormap._recording import Argument, Recording, collector_paused
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class _Allocations:
         for old in distinct.values():
             if old.allocation in numbers:
                 continue
-            root = root_of(old.view)
+            root = place_of(old.view)[2]
             if root in met or root not in self._latest:
                 self._latest[root] = self._count = self._count + 1
             numbers[old.allocation] = self._latest[root]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
-from tensormap._graph.arrays import geometry_of, is_object
+from tensormap._graph.arrays import is_object, place_of
 from tensormap._graph.counting import Budget
 from tensormap._graph.edges import conflicts, hazard, overlapping
 from tensormap._graph.paths import shortest_path
@@ -104,7 +104,7 @@ def _what_is_shared(a: Argument, b: Argument, found: Sharing, method: str) -> st
         return f'They share no byte: method "{method}" cannot tell, and "exact" can.'
     if found.elements is None:
         return "The search for a shared byte ran out of budget, so they may overlap."
-    verb = "is" if geometry_of(a.view).itemsize == geometry_of(b.view).itemsize else "overlaps"
+    verb = "is" if place_of(a.view)[1].itemsize == place_of(b.view)[1].itemsize else "overlaps"
     text = f"{_element(a, found.elements[0])} {verb} {_element(b, found.elements[1])}"
     if found.size and found.size > 1:
         unit = "byte" if isinstance(a.view, Region) else "element"

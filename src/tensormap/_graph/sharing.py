@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tensormap._graph.arrays import geometry_of, place_of
+from tensormap._graph.arrays import place_of
 from tensormap._graph.counting import Budget, count_shared
 from tensormap._layout import explain
 
@@ -22,8 +22,7 @@ def sharing(a: View, b: View, budget: Budget) -> Sharing:
     verdict, _, _, index_a, index_b = explain(a, b)
     if index_a is None or index_b is None:
         return Sharing(verdict)
-    first, second = geometry_of(a), geometry_of(b)
-    (storage_a, shift_a), (storage_b, shift_b) = place_of(a), place_of(b)
-    if storage_a == storage_b and shift_a != shift_b:  # two mappings of one file
-        second = second._replace(offset=second.offset + shift_b - shift_a)
+    (storage, first, _), (other, second, _) = place_of(a), place_of(b)
+    if storage != other:  # a mapping and a plain view of its pages, which meet by their addresses
+        first, second = first._replace(offset=a.offset), second._replace(offset=b.offset)
     return Sharing(verdict, (index_a, index_b), count_shared(first, second, budget) or None)

@@ -6,7 +6,6 @@ import math
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensormap._graph.arrays import geometry_of, place_of
 from tensormap._graph.counting import Budget
 from tensormap._graph.edges import conflicts
 from tensormap._graph.sharing import Sharing, sharing
@@ -15,6 +14,7 @@ from tensormap._map import TensorMap
 if TYPE_CHECKING:
     from tensormap._graph.analysis import Analysis
     from tensormap._graph.arrays import View
+    from tensormap._report.shapes import Layout
 
 _MAX_EDGES = 2_000_000  # that the page lists
 _MAX_EXPLAINED = 300_000  # that it lists, if each must be explained by itself
@@ -22,9 +22,18 @@ _PAIRS_PER_EDGE, _LEAST_PAIRS = 2, 100_000  # how many pairs of views are worth 
 _COUNTING_STEPS = 600_000
 
 
-class Overlaps(NamedTuple):
-    views: list[View]  # the distinct ones
+class Views(NamedTuple):
+    """The distinct views of a recording, as columns, without the empty ones."""
+
+    view: list[View]
+    layout: list[int]  # a position in `layouts`
+    offset: list[int]  # from the first byte of its group of arrays
+    layouts: list[Layout]
     number: dict[int, int]  # each argument's view, by the argument's id
+
+
+class Overlaps(NamedTuple):
+    views: Views
     earlier: list[list[int]]  # for each view, those that it meets in earlier tasks
     answers: list[list[int]]  # for each of those, a position in `sharings`
     sharings: list[Sharing]
@@ -33,37 +42,41 @@ class Overlaps(NamedTuple):
 
 
 def find_overlaps(analysis: Analysis) -> Overlaps:
-    views, number = _distinct_views(analysis)
+    views = _distinct_views(analysis)
     most = max(_PAIRS_PER_EDGE * min(analysis.edge_count, _MAX_EXPLAINED), _LEAST_PAIRS)
-    found = _every_pair(analysis, views, number, most)
-    earlier = [[] for _ in views] if found is None else found
+    found = _every_pair(analysis, views.view, views.number, most)
+    earlier = [[] for _ in views.view] if found is None else found
     by_edge = found is None or analysis.recording.method != "exact"  # false edges have pairs too
     before = _trimmed(analysis, _MAX_EXPLAINED if by_edge else _MAX_EDGES)
     if by_edge:
         for task, others in zip(analysis.tasks, before, strict=True):
             for other in others:
                 for a, b in conflicts(analysis.tasks[other], task, analysis.recording.method):
-                    earlier[number[id(b)]].append(number[id(a)])
+                    earlier[views.number[id(b)]].append(views.number[id(a)])
         earlier = [sorted(set(others), reverse=True) for others in earlier]
-    return Overlaps(views, number, earlier, *_answers(views, earlier), before, found is not None)
+    return Overlaps(views, earlier, *_answers(views, earlier), before, found is not None)
 
 
-def _distinct_views(analysis: Analysis) -> tuple[list[View], dict[int, int]]:
-    """Without the empty ones, which meet nothing."""
-    views: list[View] = []
-    number = {}
+def _distinct_views(analysis: Analysis) -> Views:
+    views, layout_of, offsets, _, number = found = Views([], [], [], [], {})
+    layouts: dict[Layout, int] = {}
     by_history = analysis.recording.method == "hbb"
     for group in analysis.arrays:
         seen: dict[object, int] = {}
+        zero = min(array.low for array in group)
         for array in group:
-            for argument in array.arguments:
+            for argument, geometry in array.views:
                 view = argument.view
+                layout = layouts.setdefault(geometry[1:], len(layouts))
                 history = getattr(view, "history", ()) if by_history else ()
-                key = geometry_of(view), place_of(view)[1], history
-                number[id(argument)] = found = seen.setdefault(key, len(views))
-                if found == len(views):
+                key = layout, geometry.offset, view.offset, history
+                if (row := seen.get(key)) is None:
+                    row = seen[key] = len(views)
                     views.append(view)
-    return views, number
+                    layout_of.append(layout)
+                    offsets.append(geometry.offset - zero)
+                number[id(argument)] = row
+    return found._replace(layouts=list(layouts))
 
 
 def _every_pair(
@@ -96,24 +109,20 @@ def _every_pair(
     return earlier
 
 
-def _answers(views: list[View], earlier: list[list[int]]) -> tuple[list[list[int]], list[Sharing]]:
+def _answers(views: Views, earlier: list[list[int]]) -> tuple[list[list[int]], list[Sharing]]:
     """Two views share the same wherever they lie, so a loop over tiles asks the solver little."""
-    kinds: dict[object, int] = {}
-    kind, offset = [], []
-    for view in views:
-        geometry = geometry_of(view)
-        kind.append(kinds.setdefault((geometry[1:], place_of(view)), len(kinds)))
-        offset.append(geometry.offset)
+    view, layout, offset, *_ = views
+    address = [each.offset for each in view]  # which differs from the offset for a mapping
     budget = Budget(_COUNTING_STEPS)
-    by_distance: dict[tuple[int, int, int], int] = {}
+    by_distance: dict[tuple[int, ...], int] = {}
     sharings: dict[Sharing, int] = {}
     answers = []
     for b, others in enumerate(earlier):
         row = []
         for a in others:
-            key = kind[a], kind[b], offset[b] - offset[a]
+            key = layout[a], layout[b], offset[b] - offset[a], address[b] - address[a]
             if (answer := by_distance.get(key)) is None:
-                found = sharing(views[a], views[b], budget)
+                found = sharing(view[a], view[b], budget)
                 answer = by_distance[key] = sharings.setdefault(found, len(sharings))
             row.append(answer)
         answers.append(row)

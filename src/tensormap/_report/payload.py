@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, get_args
 
-from tensormap._graph.arrays import Array, geometry_of, is_object, place_of
+from tensormap._graph.arrays import Array, is_object
 from tensormap._graph.counting import runs_of
 from tensormap._graph.edges import hazard
 from tensormap._graph.reason import VERBS, manner
@@ -22,10 +22,12 @@ from tensormap._report.shapes import Layout, shape_to_draw
 from tensormap._text import printable, source_text
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     import numpy as np
 
     from tensormap._graph.analysis import Analysis
-    from tensormap._recording import TaskRecord
+    from tensormap._recording import Argument, TaskRecord
 
 _TRACEBACKS = 100
 _BRIEF_MESSAGE = 120  # of the failures after those
@@ -76,9 +78,9 @@ def payload(analysis: Analysis, palette: Palette) -> dict[str, Any]:
     }
 
 
-def _numbering() -> defaultdict[Any, int]:
+def _numbering(first: Sequence[Any] = ()) -> defaultdict[Any, int]:
     """Gives each new key the next number."""
-    return defaultdict(count().__next__)
+    return defaultdict(count(len(first)).__next__, zip(first, count()))
 
 
 def _distances(earlier: list[list[int]]) -> list[list[int]]:
@@ -113,34 +115,33 @@ def _failures(tasks: list[TaskRecord], sources: defaultdict[Any, int]) -> dict[i
 
 def _arguments(analysis: Analysis, overlaps: Overlaps) -> tuple[dict[str, Any], dict[int, int]]:
     """The tables of arguments, views and arrays, and each argument's row by its id."""
-    roles, layouts, kinds, arguments = _numbering(), _numbering(), _numbering(), _numbering()
-    view_layouts, view_offsets = [0] * len(overlaps.views), [0] * len(overlaps.views)
-    examples, arrays, rows = {}, list[tuple[int, int, int]](), {}
+    views, kinds = overlaps.views, _numbering()
+    layouts = _numbering(views.layouts)
+    roles: dict[object, tuple[int, Argument]] = {}
+    arrays, arguments, rows = list[tuple[int, int, int]](), _numbering(), {}
     for space, group in enumerate(analysis.arrays):
         zero = min(array.low for array in group)
         for array in group:
             seen = set()
-            for argument in array.arguments:
+            for argument, _ in array.views:
                 name, mode, marked, view, allocation, reached = argument
-                number, geometry = overlaps.number[id(argument)], geometry_of(view)
-                seen.add(layout := geometry[1:])
-                view_layouts[number] = layouts[layout]
-                view_offsets[number] = geometry.offset + place_of(view)[1] - zero
-                examples[role := roles[name, mode, marked, reached]] = argument
+                role = roles.setdefault((name, mode, marked, reached), (len(roles), argument))[0]
+                number = views.number[id(argument)]
+                seen.add(views.layout[number])
                 rows[id(argument)] = arguments[role, number, len(arrays), allocation]
-            drawn, view = shape_to_draw(array, seen), array.arguments[0].view
+            drawn = shape_to_draw(array, [views.layouts[layout] for layout in seen])
             dtype = None if isinstance(view, Region) else _element_name(array, drawn.itemsize)
             kind = kinds[layouts[drawn[1:]], dtype, is_object(view), drawn != array.whole]
             arrays.append((space, drawn.offset - zero, kind))
     tables = {
-        "roles": [(printable(a.name), a.mode, manner(a)) for a in examples.values()],
+        "roles": [(printable(a.name), a.mode, manner(a)) for _, a in roles.values()],
         "layouts": [_layout(layout) for layout in layouts],
         "kinds": list(kinds),
         "arrays": _columns(arrays, "space", "origin", "kind"),
         "arguments": _columns(list(arguments), "role", "view", "array", "allocation"),
         "views": {
-            "layout": view_layouts,
-            "offset": _for_javascript(view_offsets),
+            "layout": views.layout,
+            "offset": _column(views.offset),
             "earlier": _distances(overlaps.earlier),
             "sharing": overlaps.answers,
         },
@@ -148,8 +149,12 @@ def _arguments(analysis: Analysis, overlaps: Overlaps) -> tuple[dict[str, Any], 
     return tables, rows
 
 
+def _column(values: list[int]) -> Any:
+    return values if max(values, default=0) < _EXACT else _for_javascript(values)
+
+
 def _columns(rows: list[Any], *names: str) -> dict[str, Any]:
-    return {name: _for_javascript([row[i] for row in rows]) for i, name in enumerate(names)}
+    return {name: _column([row[i] for row in rows]) for i, name in enumerate(names)}
 
 
 def _layout(layout: Layout) -> Any:
@@ -159,10 +164,9 @@ def _layout(layout: Layout) -> Any:
 
 def _element_name(array: Array, itemsize: int) -> str:
     """The type of a view whose elements are the array's. `z.real` is not one."""
-    for argument in array.arguments:
-        view = argument.view
-        if not isinstance(view, Region) and view.itemsize == itemsize:
-            return _dtype_name(view.dtype)
+    for argument, geometry in array.views:
+        if geometry.itemsize == itemsize and not isinstance(argument.view, Region):
+            return _dtype_name(argument.view.dtype)
     return f"items of {itemsize} bytes"
 
 

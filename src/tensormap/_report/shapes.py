@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Layout = tuple[int, tuple[int, ...], tuple[int, ...]]  # a Geometry without its offset
 
 
-def shape_to_draw(array: Array, layouts: set[Layout]) -> Geometry:
+def shape_to_draw(array: Array, layouts: list[Layout]) -> Geometry:
     """The array's own dense layout, unless it is unknown or flat: then what its views imply."""
     whole = array.whole
     if whole is not None:
