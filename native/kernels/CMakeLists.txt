@@ -7,8 +7,8 @@ function(tensormap_add_loops name)
   add_library(tensormap_${name} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simd/loops.cpp)
   target_link_libraries(tensormap_${name} PRIVATE tensormap_options)
   target_compile_definitions(tensormap_${name} PRIVATE TENSORMAP_LOOPS=${name}_loops)
-  # A fused multiply-add would break the compensated sums. No vector crosses the file's boundary,
-  # so notes about the calling convention of vectors do not apply.
+  # An unasked fused multiply-add would break the compensated sums. No vector crosses the file's
+  # boundary, so notes about the calling convention of vectors do not apply.
   target_compile_options(tensormap_${name} PRIVATE -ffp-contract=off -Wno-psabi ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-fno-unswitch-loops -fno-split-loops -fno-split-paths>)
 endfunction()
@@ -16,7 +16,7 @@ endfunction()
 tensormap_add_loops(baseline)
 target_sources(tensormap_core PRIVATE $<TARGET_OBJECTS:tensormap_baseline>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
-  tensormap_add_loops(avx2 -DTENSORMAP_AVX2 -mavx2 -mf16c)
+  tensormap_add_loops(avx2 -DTENSORMAP_AVX2 -mavx2 -mfma -mf16c)
   tensormap_add_loops(avx512 -DTENSORMAP_AVX512
     -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
   target_sources(tensormap_core PRIVATE

@@ -80,6 +80,7 @@ Unaliased::Unaliased(const DivGrad& call, const TypedLoops& loops)
   if (call.fresh_outputs) return;
   for (int output : {kDx1, kDx2}) {
     for (int input : {kDy, kX1, kX2}) {
+      if (!call.touches(output) || !call.touches(input)) continue;
       const Operand &out = call_.operands[output], &in = call_.operands[input];
       if (share_memory(out, in, item_size(call.dtype)) && !same_elements(out, in)) {
         replace(out.size() < in.size() ? output : input);

@@ -35,6 +35,7 @@ void check_inputs(const DivGrad& call) {
 void check_outputs(const DivGrad& call) {
   const int item = item_size(call.dtype);
   for (int g : {0, 1}) {
+    if (!call.needs[g]) continue;
     const Operand &out = call.operands[kDx1 + g], &in = call.operands[kX1 + g];
     const auto name = [g] { return "output " + std::string(kRoleNames[kDx1 + g]); };
     if (!std::ranges::equal(out.extents(), in.extents())) {
@@ -46,7 +47,8 @@ void check_outputs(const DivGrad& call) {
              format_shape({out.strides, out.extents().size()}));
     }
   }
-  if (share_memory(call.operands[kDx1], call.operands[kDx2], item)) {
+  if (call.needs[0] && call.needs[1] &&
+      share_memory(call.operands[kDx1], call.operands[kDx2], item)) {
     refuse("the outputs dx1 and dx2 overlap each other");
   }
 }

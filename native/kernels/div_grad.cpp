@@ -3,7 +3,7 @@
 #include "kernels/aliasing.h"
 #include "kernels/float_mode.h"
 #include "kernels/instruction_sets.h"
-#include "kernels/job.h"
+#include "kernels/tile_runner.h"
 
 namespace tensormap::kernels {
 namespace {
@@ -18,9 +18,12 @@ void fill_with_zeros(const Operand& out, const TypedLoops& loops) {
 
 void div_grad(const DivGrad& call, Team& team, const Loops& all_loops) {
   const TypedLoops& loops = all_loops.by_dtype[static_cast<int>(call.dtype)];
+  if (!call.needs[0] && !call.needs[1]) return;
   if (call.operands[kDy].size() == 0) {  // every sum is empty
     if (call.accumulate) return;
-    for (int role : {kDx1, kDx2}) fill_with_zeros(call.operands[role], loops);
+    for (int role : {kDx1, kDx2}) {
+      if (call.touches(role)) fill_with_zeros(call.operands[role], loops);
+    }
     return;
   }
   const Unaliased unaliased(call, loops);
@@ -31,7 +34,8 @@ void div_grad(const DivGrad& call, Team& team, const Loops& all_loops) {
 void store_number(double value, DType dtype, char* element) {
   const double high[kMaxLanes] = {value}, low[kMaxLanes] = {};
   const DefaultFloatMode mode;
-  instruction_set().loops->by_dtype[static_cast<int>(dtype)].round(high, low, 1, element, 0, false);
+  instruction_set().loops->by_dtype[static_cast<int>(dtype)].round(
+      {high, low, 1, {element, 0}, {}, false});
 }
 
 }  // namespace tensormap::kernels

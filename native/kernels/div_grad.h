@@ -2,7 +2,7 @@
 // shape, then each summed over the axes along which its input was broadcast.
 //
 // A call goes through check.cpp (what is refused), aliasing.cpp (outputs that overlap inputs),
-// plan.cpp (axes and tiles), job.cpp (tiles on threads) and simd/ (the arithmetic).
+// loop_nest.cpp (axes and tiles), tile_runner.cpp (tiles on threads) and simd/ (the arithmetic).
 #pragma once
 
 #include <array>
@@ -22,6 +22,13 @@ struct DivGrad {
   std::array<Operand, kRoles> operands;
   bool accumulate = false;     // add to the outputs
   bool fresh_outputs = false;  // the outputs are known to overlap nothing
+  // By gradient. The operand of one that is not needed is ignored.
+  std::array<bool, 2> needs = {true, true};
+
+  // Whether the operand's elements are read or written. dx1 takes only its shape from x1.
+  bool touches(int role) const {
+    return role >= kDx1 ? needs[role - kDx1] : role != kX1 || needs[1];
+  }
 };
 
 // Both throw std::invalid_argument, and read no array's contents. The first ignores the outputs.

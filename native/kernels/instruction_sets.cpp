@@ -41,7 +41,8 @@ std::span<const InstructionSet> instruction_sets() {
   __builtin_cpu_init();
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return std::span(kCompiled).first(avx512 ? 3 : __builtin_cpu_supports("avx2") ? 2 : 1);
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  return std::span(kCompiled).first(!avx2 ? 1 : avx512 ? 3 : 2);
 #else
   return kCompiled;
 #endif

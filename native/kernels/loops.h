@@ -12,9 +12,12 @@ namespace tensormap::kernels {
 // No vector has more lanes. Arrays of sums are padded by this many, so loops may run past the end.
 inline constexpr int kMaxLanes = 16;
 
+inline constexpr int kLongestGroup = 8;
+
 struct WideSum;
 
-// The running sums of one gradient in one tile, a slot for each element.
+// The running sums of one gradient in one tile, a slot for each element. Those of dx2 are sums of
+// -dy x1, which are divided by x2² at the end.
 struct Sums {
   double* high;
   int64_t slots;
@@ -36,6 +39,7 @@ enum class Write { store, add, stream /* past the cache; rows are aligned to 16 
 
 // Where the terms of one gradient go: to `rows`, or, if it is summed, to slots of `sums`.
 struct Target {
+  bool needed;  // if not, the rest means nothing; x1 is read only for dx2
   Rows rows;
   Write write;
   Sums* sums;
@@ -62,16 +66,30 @@ struct Grid {
   int64_t row_stride, column_stride;
 };
 
+// Elements `stride` bytes apart.
+struct Run {
+  char* data;
+  int64_t stride;
+};
+
+// Finished sums, `high` plus `low` for float64, and where they go.
+struct Totals {
+  const double *high, *low;
+  int64_t count;
+  Run out;
+  Run x2;  // each sum is divided by the square of its element; null data for none
+  bool accumulate;
+};
+
 struct TypedLoops {
   using BlockLoop = void (*)(const Block&);
 
   BlockLoop block[3][3];  // by the sinks of dx1 and dx2; they are never both `row`
-  // For a block of 2 to 4 interleaved rows with one summed gradient: by the number of rows less 2,
-  // and whether that gradient's sink is `row`. It does the leading columns, and returns how many.
-  int64_t (*groups[3][2])(const Block&, bool sums_dx1);
-  // Rounds `count` sums, `high` plus `low` for float64, to elements `stride` bytes apart.
-  void (*round)(const double* high, const double* low, int64_t count, char* out, int64_t stride,
-                bool accumulate);
+  // For a block of interleaved rows, in which one gradient and its input have an element for each
+  // column: by that gradient, and the number of rows less 2. The columns are a multiple of
+  // kMaxLanes.
+  BlockLoop groups[2][kLongestGroup - 1];
+  void (*round)(const Totals&);
   void (*copy)(Grid to, Grid from, int64_t rows, int64_t columns);
 };
 

@@ -1,19 +1,28 @@
 #include "kernels/sums.h"
 
 #include <cmath>
+#include <cstring>
 #include <memory>
+#include <utility>
 
 namespace tensormap::kernels {
 namespace {
+
+int64_t padded(int64_t slots) { return slots ? (slots / kMaxLanes + 2) * kMaxLanes : 0; }
 
 long double total_of(const Sums& sums, int64_t slot) {
   const long double total = static_cast<long double>(sums.high[slot]) + sums.low[slot];
   return sums.has_outliers ? total + sums.outliers[slot].total() : total;
 }
 
-void set_total(Sums& sums, int64_t slot, long double total) {
-  sums.high[slot] = static_cast<double>(total);
-  sums.low[slot] = 0;
+// Leaves in `high` the final values of float64 sums that only a wider type holds until divided.
+void narrow_totals(Sums& sums, int64_t first, int64_t count, Run x2) {
+  for (int64_t i = 0; i < count; ++i) {
+    double divisor = 1;
+    if (x2.data) std::memcpy(&divisor, x2.data + i * x2.stride, sizeof divisor);
+    sums.high[first + i] = static_cast<double>(total_of(sums, first + i) / divisor / divisor);
+    sums.low[first + i] = 0;
+  }
 }
 
 }  // namespace
@@ -32,47 +41,56 @@ void add_outlier(Sums& sums, int64_t slot, long double term) {
   sums.outliers[slot].add(term);
 }
 
-GradientSums::GradientSums(const Plan& plan, const DivGrad& call, const TypedLoops& loops,
-                           int gradient)
-    : plan_(plan),
-      loops_(loops),
-      gradient_(gradient),
-      slots_(plan.gradients[gradient].slots),
-      padded_slots_(slots_ ? (slots_ / kMaxLanes + 2) * kMaxLanes : 0),
-      parts_(plan.gradients[gradient].parts),
-      compensated_(call.dtype == DType::float64),
-      accumulate_(call.accumulate) {
-  if (parts_ == 1) return;
-  arrived_ = std::make_unique<std::atomic<int64_t>[]>(plan.tiles / parts_);
-  if (compensated_) {
-    wide_partials_.reset(new long double[plan.tiles * slots_]);
-  } else {
-    partials_.reset(new double[plan.tiles * slots_]);
-  }
+size_t bytes_for_sums(int64_t slots, DType dtype) {
+  return padded(slots) *
+         (dtype == DType::float64 ? 2 * sizeof(double) + sizeof(WideSum) : sizeof(double));
 }
 
-size_t GradientSums::scratch_bytes() const {
-  return padded_slots_ * (compensated_ ? 2 * sizeof(double) + sizeof(WideSum) : sizeof(double));
-}
-
-Sums GradientSums::start(char* scratch) const {
-  Sums sums{reinterpret_cast<double*>(scratch), slots_, nullptr, nullptr, false};
-  std::fill_n(sums.high, padded_slots_ * (compensated_ ? 2 : 1), 0.0);
-  if (compensated_) {
-    sums.low = sums.high + padded_slots_;
-    sums.outliers = reinterpret_cast<WideSum*>(sums.low + padded_slots_);
+Sums zeroed_sums(char* memory, int64_t slots, DType dtype) {
+  Sums sums{reinterpret_cast<double*>(memory), slots, nullptr, nullptr, false};
+  std::fill_n(sums.high, padded(slots) * (dtype == DType::float64 ? 2 : 1), 0.0);
+  if (dtype == DType::float64) {
+    sums.low = sums.high + padded(slots);
+    sums.outliers = reinterpret_cast<WideSum*>(sums.low + padded(slots));
   }
   return sums;
 }
 
+void fold_sums(const Sums& from, Sums& into, int64_t first, int64_t pitch, int64_t period) {
+  for (int64_t place = 0; place < period; ++place) {
+    if (from.low) {
+      WideSum sum;
+      for (int64_t i = place; i < from.slots; i += period) sum.add(total_of(from, i));
+      add_outlier(into, first + place * pitch, sum.total());
+    } else {
+      double sum = 0;
+      for (int64_t i = place; i < from.slots; i += period) sum += from.high[i];
+      into.high[first + place * pitch] += sum;
+    }
+  }
+}
+
+GradientSums::GradientSums(const LoopNest& nest, const DivGrad& call, const TypedLoops& loops,
+                           int gradient)
+    : nest_(nest),
+      loops_(loops),
+      gradient_(gradient),
+      slots_(nest.gradients[gradient].slots),
+      parts_(nest.gradients[gradient].parts),
+      compensated_(call.dtype == DType::float64),
+      accumulate_(call.accumulate) {
+  if (slots_ == 0 || parts_ == 1) return;
+  arrived_ = std::make_unique<std::atomic<int64_t>[]>(nest.tiles / parts_);
+  if (compensated_) {
+    wide_partials_.reset(new long double[nest.tiles * slots_]);
+  } else {
+    partials_.reset(new double[nest.tiles * slots_]);
+  }
+}
+
 void GradientSums::finish(Sums& sums, const Tile& tile) {
   if (slots_ == 0) return;
-  if (parts_ > 1) {
-    if (!exchange(sums, tile)) return;
-  } else if (sums.has_outliers) {
-    for (int64_t slot = 0; slot < slots_; ++slot) set_total(sums, slot, total_of(sums, slot));
-  }
-  write(sums, tile);
+  if (parts_ == 1 || exchange(sums, tile)) write(sums, tile);
 }
 
 // Leaves the tile's sums. If they were the group's last, replaces them by the totals: true.
@@ -94,8 +112,10 @@ bool GradientSums::exchange(Sums& sums, const Tile& tile) {
       for (int64_t part = 0; part < parts_; ++part) {
         sum.add(wide_partials_[first + part * slots_ + slot]);
       }
-      set_total(sums, slot, sum.total());
+      sums.high[slot] = sums.low[slot] = 0;
+      std::construct_at(sums.outliers + slot, sum);
     }
+    sums.has_outliers = true;
   } else {
     std::fill_n(sums.high, slots_, 0.0);
     for (int64_t part = 0; part < parts_; ++part) {
@@ -106,18 +126,21 @@ bool GradientSums::exchange(Sums& sums, const Tile& tile) {
   return true;
 }
 
-void GradientSums::write(const Sums& sums, const Tile& tile) const {
+void GradientSums::write(Sums& sums, const Tile& tile) const {
   const auto summed = [this](const Axis& axis) { return axis.summed[gradient_]; };
   // Slots are adjacent along the innermost axis that has several.
   int run = 0;
-  while (run < plan_.ndim && (summed(plan_.axes[run]) || plan_.axes[run].tile == 1)) ++run;
-  const int role = kDx1 + gradient_;
-  const int64_t count = run < plan_.ndim ? tile.extents[run] : 1;
-  const int64_t stride = run < plan_.ndim ? plan_.axes[run].strides[role] : 0;
-  walk(plan_, tile, run + 1, plan_.ndim, tile.origin, summed, [&](const Position& at) {
+  while (run < nest_.ndim && (summed(nest_.axes[run]) || nest_.axes[run].tile == 1)) ++run;
+  const int64_t count = run < nest_.ndim ? tile.extents[run] : 1;
+  walk(nest_, tile, run + 1, nest_.ndim, tile.origin, summed, [&](const Position& at) {
+    const auto run_of = [&](int role) {
+      return Run{at.data[role], run < nest_.ndim ? nest_.axes[run].strides[role] : 0};
+    };
     const int64_t slot = at.slot[gradient_];
-    loops_.round(sums.high + slot, compensated_ ? sums.low + slot : nullptr, count, at.data[role],
-                 stride, accumulate_);
+    Run x2 = gradient_ == 1 ? run_of(kX2) : Run{};
+    if (sums.has_outliers) narrow_totals(sums, slot, count, std::exchange(x2, {}));
+    loops_.round({sums.high + slot, compensated_ ? sums.low + slot : nullptr, count,
+                  run_of(kDx1 + gradient_), x2, accumulate_});
   });
 }
 

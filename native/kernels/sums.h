@@ -1,4 +1,5 @@
-// The sums of one gradient, from a tile's slots to the output.
+// The sums of one gradient, from a tile's slots to the output. Those of dx2 are divided by x2²
+// here.
 #pragma once
 
 #include <atomic>
@@ -16,27 +17,29 @@ struct WideSum {
   long double total() const;
 };
 
+// `slots` sums live in this many bytes, aligned for any type.
+size_t bytes_for_sums(int64_t slots, DType dtype);
+Sums zeroed_sums(char* memory, int64_t slots, DType dtype);
+// Adds each slot i of `from` to slot first + (i % period) * pitch of `into`.
+void fold_sums(const Sums& from, Sums& into, int64_t first, int64_t pitch, int64_t period);
+
 // Tiles run on any thread and in any order. Where several add to the same elements, each leaves its
 // sums here, and the last to arrive adds them all, in the order of the tiles. Nothing is written to
 // an output element before every term of it has been read.
 class GradientSums {
  public:
-  GradientSums(const Plan& plan, const DivGrad& call, const TypedLoops& loops, int gradient);
+  GradientSums(const LoopNest& nest, const DivGrad& call, const TypedLoops& loops, int gradient);
 
-  // One thread's sums live in this many bytes, aligned for any type.
-  size_t scratch_bytes() const;
-  // Zeroed sums for the next tile.
-  Sums start(char* scratch) const;
   void finish(Sums& sums, const Tile& tile);
 
  private:
   bool exchange(Sums& sums, const Tile& tile);
-  void write(const Sums& sums, const Tile& tile) const;
+  void write(Sums& sums, const Tile& tile) const;
 
-  const Plan& plan_;
+  const LoopNest& nest_;
   const TypedLoops& loops_;
   const int gradient_;
-  const int64_t slots_, padded_slots_, parts_;
+  const int64_t slots_, parts_;
   const bool compensated_, accumulate_;
   // By group, part and slot: float64 in the wide form, the other types in the plain one.
   std::unique_ptr<double[]> partials_;

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/plan.h"
+#include "kernels/loop_nest.h"
 
 namespace tensormap::kernels {
 
@@ -19,11 +19,11 @@ struct Position {
 };
 
 struct Tile {
-  Tile(const Plan& plan, const DivGrad& call, int64_t index) {
+  Tile(const LoopNest& nest, const DivGrad& call, int64_t index) {
     for (int role = 0; role < kRoles; ++role) origin.data[role] = call.operands[role].data;
     int64_t groups[2] = {1, 1}, parts[2] = {1, 1};
-    for (int i = 0; i < plan.ndim; ++i) {
-      const Axis& axis = plan.axes[i];
+    for (int i = 0; i < nest.ndim; ++i) {
+      const Axis& axis = nest.axes[i];
       const int64_t step = axis.tiles == 1 ? 0 : index % axis.tiles;
       if (axis.tiles > 1) index /= axis.tiles;
       origin.advance(axis, step * axis.tile);
@@ -47,13 +47,13 @@ struct Tile {
 // Calls visit(position) for every index of the axes in [first, end), leaving out those for which
 // skip(axis) holds.
 template <class Skip, class Visit>
-void walk(const Plan& plan, const Tile& tile, int first, int end, Position at, Skip skip,
+void walk(const LoopNest& nest, const Tile& tile, int first, int end, Position at, Skip skip,
           Visit visit) {
-  while (end > first && (tile.extents[end - 1] == 1 || skip(plan.axes[end - 1]))) --end;
+  while (end > first && (tile.extents[end - 1] == 1 || skip(nest.axes[end - 1]))) --end;
   if (end <= first) return visit(at);
   for (int64_t i = 0; i < tile.extents[end - 1]; ++i) {
-    if (i) at.advance(plan.axes[end - 1], 1);
-    walk(plan, tile, first, end - 1, at, skip, visit);
+    if (i) at.advance(nest.axes[end - 1], 1);
+    walk(nest, tile, first, end - 1, at, skip, visit);
   }
 }
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
+NEEDS = [(True, True), (True, False), (False, True)]
 
 
 def dtype_of(name):
@@ -91,11 +92,14 @@ def assert_same_bits(got, expected):
 
 
 @np.errstate(all="ignore")
-def check(gradients, dy, x1, x2):
-    """Asserts every row of the accuracy table."""
+def check(gradients, dy, x1, x2, needs=(True, True)):
+    """Asserts every row of the accuracy table, for each gradient that is needed."""
     dtype = dy.dtype
     terms = wide(dy) / wide(x2), -(wide(dy) * wide(x1)) / (wide(x2) * wide(x2))
     for index, (got, x, term) in enumerate(zip(gradients, (x1, x2), terms, strict=True)):
+        assert (got is not None) == needs[index]
+        if got is None:
+            continue
         assert (got.dtype, got.shape) == (dtype, x.shape)
         term = np.asarray(term)
         exact = sum_to(term, x.shape)
@@ -134,4 +138,9 @@ PATTERNS = [
     ((40_001,), ()),
     ((150, 301), (301,)),
     ((70, 1), (4201,)),
+    ((2100,), (7, 1)),
+    ((6, 1, 40), (1, 5, 1)),
+    ((2, 9, 1), (2, 1, 33)),
+    ((203, 7), (203, 1)),
+    ((11,), (203, 11)),
 ]

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from kernels.oracle import (
+    NEEDS,
     PATTERNS,
     any_finite,
     assert_same_bits,
@@ -25,7 +26,8 @@ import tensormap as tm
 def test_every_broadcast_pattern(dtype, draw):
     for shapes in PATTERNS:
         arrays = inputs(*shapes, dtype, draw)
-        check(tm.div_grad(*arrays), *arrays)
+        for needs in NEEDS:
+            check(tm.div_grad(*arrays, needs=needs), *arrays, needs)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,16 @@ def test_every_combination_of_special_values(dtype):
     # Summed too: with x2 = 0, the terms of dy = [2, -1] add up to NaN, not to an infinity.
     pair = np.stack([dy, np.roll(dy, 1000)])
     for arrays in (pair, np.stack([x1, x1]), x2), (pair, x1, np.stack([x2, x2])):
-        check(tm.div_grad(*arrays), *arrays)
+        for needs in NEEDS:
+            check(tm.div_grad(*arrays, needs=needs), *arrays, needs)
+
+
+@pytest.mark.parametrize("shapes", [((6, 1), (37,)), ((37,), (6, 1)), ((40, 3), (40, 1))])
+def test_one_special_value_among_ordinary_ones(dtype, shapes):
+    for value, place, needs in itertools.product(special_values(dtype), range(3), NEEDS):
+        arrays = inputs(*shapes, dtype)
+        arrays[place].flat[-6] = value  # in a row, where the last two vectors overlap
+        check(tm.div_grad(*arrays, needs=needs), *arrays, needs)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])

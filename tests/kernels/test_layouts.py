@@ -1,10 +1,12 @@
 """Shapes, strides and outputs. test_instruction_sets.py runs this file on every other path too."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernels.oracle import PATTERNS, assert_same_bits, check, inputs, moderate
+from kernels.oracle import NEEDS, PATTERNS, assert_same_bits, check, inputs, moderate
 
 import tensormap as tm
 
@@ -45,7 +47,8 @@ def test_any_strides_and_alignment(shapes, code, seed, mask):
     dy, x1, x2 = (scattered(rng, array)[0] for array in inputs(*shapes, code, seed=seed))
     if dy.ndim and seed % 4 == 0:
         dy = np.broadcast_to(dy.take([0], seed // 4 % dy.ndim), dy.shape)
-    check(tm.div_grad(dy, x1, x2, core_mask=mask), dy, x1, x2)
+    for needs in NEEDS:
+        check(tm.div_grad(dy, x1, x2, core_mask=mask, needs=needs), dy, x1, x2, needs)
 
     out, memories = zip(
         *(scattered(rng, moderate(rng, x.shape, code)) for x in (x1, x2)), strict=True
@@ -129,6 +132,39 @@ def test_other_overlaps_with_inputs_give_the_same_result(arrange, accumulate):
     tm.div_grad(*arrays[:3], out=arrays[3:], accumulate=accumulate)
     for got, wanted in zip(arrays[3:], copies[3:], strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("g", [0, 1])
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_one_gradient_into_any_input(g, accumulate):
+    needs = g == 0, g == 1
+    for shapes, place in itertools.product(PATTERNS, range(3)):
+        arrays = inputs(*shapes, np.float32)
+        target = arrays[place]
+        if target.shape != shapes[g]:
+            continue
+        expected = tm.div_grad(*arrays, needs=needs)[g] + (target if accumulate else 0)
+        out = [target if needed else None for needed in needs]
+        result = tm.div_grad(*arrays, out=out, accumulate=accumulate, needs=needs, core_mask=0b11)
+        assert all(a is b for a, b in zip(result, out, strict=True))
+        assert_same_bits(target, expected)
+
+
+def test_no_gradient_at_all():
+    assert tm.div_grad(1, 2, 3, needs=(False, False)) == (None, None)
+    assert tm.div_grad(1, 2, 3, out=(None, None), needs=[0, np.False_]) == (None, None)
+
+
+def test_one_gradient_as_a_task():
+    dy, x1, x2 = inputs((40, 30), (30,), np.float32)
+    dx2 = np.zeros_like(x2)
+    with tm.Runtime() as rt:
+        first = rt.submit(tm.div_grad, dy, x1, x2, needs=(True, False))
+        rt.submit(tm.div_grad, dy, x1, x2, out=(None, dx2), needs=(False, True))
+        direct = tm.div_grad(dy, x1, x2, needs=(False, True))
+    check(first.result(), dy, x1, x2, (True, False))
+    for gradients in (None, dx2), direct:
+        check(gradients, dy, x1, x2, (False, True))
 
 
 def test_interleaved_outputs_do_not_overlap():

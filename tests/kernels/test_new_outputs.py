@@ -38,6 +38,14 @@ def test_nothing_but_the_outputs_is_allocated(traced):
     assert traced()[1] - before < 2.05 * dy.nbytes + alignment
 
 
+def test_a_gradient_that_is_not_needed_is_not_allocated(traced):
+    dy = np.ones(2**20, np.float32)
+    tracemalloc.reset_peak()
+    before = traced()[0]
+    tm.div_grad(dy, dy, 2.0, needs=(False, True))
+    assert traced()[1] - before < 0.05 * dy.nbytes
+
+
 def test_memory_is_reused_only_after_its_array_is_gone():
     rng, alive = np.random.default_rng(0), []
     ones = np.ones(700_000, np.float32)

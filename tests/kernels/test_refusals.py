@@ -37,6 +37,8 @@ BAD_VALUES = {
     "output dx2 overlaps itself": lambda a, b: {"out": (a, as_strided(b, (3,), (0,)))},
     "shape (3,) and strides (2,)": lambda a, b: {"out": (a, as_strided(b, (3,), (2,)))},
     "out must be a pair (dx1, dx2), but has length 1": lambda a, b: {"out": (a,)},
+    "needs must be a pair of booleans, but has length 3": lambda a, b: {"needs": [True] * 3},
+    "output dx2 must be None, because needs[1] is false": lambda a, b: {"needs": (True, False)},
     "accumulate=True needs out": lambda a, b: {"out": None, "accumulate": True},
     "core_mask is 0": lambda a, b: {"core_mask": 0},
     "core_mask is -1": lambda a, b: {"core_mask": -1},
@@ -56,6 +58,8 @@ BAD_TYPES = {
     "output dx2 must be a NumPy array or a torch tensor, not NoneType": lambda a, b: {
         "out": (a, None)
     },
+    "needs must be a pair of booleans, not bool": lambda a, b: {"needs": True},
+    "needs[0] must be a boolean, not str": lambda a, b: {"needs": ("dx1", "dx2")},
     "core_mask must be an integer or None, not float": lambda a, b: {"core_mask": 3.0},
 }
 

@@ -130,6 +130,7 @@ struct Case {
   Order dy_order = Order::c, out_order = Order::c;
   int misalignment = 0, odds = 0;
   bool accumulate = false;
+  std::array<bool, 2> needs = {true, true};
 };
 
 class Problem {
@@ -150,7 +151,11 @@ class Problem {
   std::vector<Array> solve(const Loops& loops, std::vector<int> cores = {0}) const {
     std::vector<Array> arrays = arrays_;
     DivGrad call{format_.dtype, {}, case_.accumulate};
-    for (int role = 0; role < kRoles; ++role) call.operands[role] = arrays[role].operand();
+    call.needs = case_.needs;
+    for (int role = 0; role < kRoles; ++role) {
+      call.operands[role] = arrays[role].operand();
+      if (!call.touches(role)) call.operands[role].data = nullptr;
+    }
     check_inputs(call);
     check_outputs(call);
     PoolTeam team(std::move(cores));
@@ -164,6 +169,7 @@ class Problem {
       const std::vector<Array> after = solve(*set.loops);
       for (int role : {kDy, kX1, kX2}) CHECK(after[role].bytes() == arrays_[role].bytes());
       for (int g : {0, 1}) {
+        if (!case_.needs[g]) continue;
         CHECK(after[kDx1 + g].guards_intact());
         const std::vector<Real> got = after[kDx1 + g].values();
         for (size_t i = 0; i < got.size(); ++i) {
@@ -225,7 +231,7 @@ std::vector<Case> patterns(int64_t n) {
   const auto both_ways = [&](Shape a, Shape b) { cases.insert(cases.end(), {{a, b}, {b, a}}); };
   both_ways({n}, {1});
   both_ways({2, n}, {1, n});
-  both_ways({2, 1}, {1, n});
+  both_ways({5, 1}, {1, n});
   const int64_t group = 2 + n % 3;
   both_ways({n, group}, {n, 1});
   both_ways({n, group}, {1, group});
@@ -271,6 +277,18 @@ void whole_range(const Format& format) {
   }
 }
 
+// The operands that one gradient does not touch are null.
+void one_gradient(const Format& format) {
+  for (int64_t n : {0, 1, 7, 16, 33, 50, 67, 68, 2100}) {
+    for (Case test : patterns(n)) {
+      test.needs = {random_bits() % 2 == 0, false};
+      test.needs[1] = !test.needs[0];
+      test.odds = n % 2 * 100;
+      Problem(format, test).check_every_path();
+    }
+  }
+}
+
 bool same_outputs(const std::vector<Array>& a, const std::vector<Array>& b) {
   return a[kDx1].bytes() == b[kDx1].bytes() && a[kDx2].bytes() == b[kDx2].bytes();
 }
@@ -307,6 +325,7 @@ int main() {
     every_alignment(format);
     other_orders(format);
     whole_range(format);
+    one_gradient(format);
     same_bits_on_any_cores(format);
   }
   rounding_mode_is_ignored_and_kept();

@@ -42,10 +42,20 @@ nb::object tensor_support(const char* function) {
   return nb::module_::import_("tensormap._kernels.tensors").attr(function);
 }
 
-[[noreturn]] void refuse_dtype(const char* name, nb::handle dtype) {
+[[noreturn]] void refuse_dtype(const char* name, const char* dtype) {
   nb::raise_type_error(
-      "div_grad: %s has dtype %s, but must be float16, bfloat16, float32 or float64", name,
-      nb::str(dtype).c_str());
+      "div_grad: %s has dtype %s, but must be float16, bfloat16, float32 or float64", name, dtype);
+}
+
+DType dtype_named(const std::string& dtype, const char* name) {
+  const auto known = std::ranges::find(kDTypeNames, dtype);
+  if (known == std::end(kDTypeNames)) refuse_dtype(name, dtype.c_str());
+  return static_cast<DType>(known - kDTypeNames);
+}
+
+int checked_ndim(size_t ndim, const char* name) {
+  if (ndim <= kernels::kMaxAxes) return static_cast<int>(ndim);
+  nb::raise_type_error("div_grad: %s has %zu axes; the most is %d", name, ndim, kernels::kMaxAxes);
 }
 
 DType dtype_of(PyArray_Descr* descr, const char* name) {
@@ -58,7 +68,25 @@ DType dtype_of(PyArray_Descr* descr, const char* name) {
       return DType::bfloat16;
     }
   }
-  refuse_dtype(name, reinterpret_cast<PyObject*>(descr));
+  refuse_dtype(name, nb::str(nb::handle(reinterpret_cast<PyObject*>(descr))).c_str());
+}
+
+DType dtype_of(nb::dlpack::dtype dtype, const char* name) {
+  // By DLPack's code.
+  constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  std::string text = dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "float";
+  text += std::to_string(dtype.bits);
+  if (dtype.lanes != 1) text.append("x").append(std::to_string(dtype.lanes));
+  return dtype_named(text, name);
+}
+
+nb::object dlpack_capsule(nb::handle exporter) {
+  try {
+    return exporter.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return exporter.attr("__dlpack__")();  // from before the protocol had versions
 }
 
 // Dense strides in the memory order of `like`, or in C order if `like` repeats elements.
@@ -102,9 +130,11 @@ void Argument::read_input(nb::handle object, const char* name) {
     throw nb::python_error();
   }
   if (is_instance(object, "torch", "Tensor")) return read_tensor(object, name, false);
+  if (nb::hasattr(object, "__dlpack__")) return read_dlpack(object, name);
   nb::raise_type_error(
-      "div_grad: %s must be a NumPy array, a torch tensor or a real number, not %s", name,
-      Py_TYPE(raw)->tp_name);
+      "div_grad: %s must be a NumPy array, a torch tensor or a real number, not %s; any other CPU "
+      "array needs __dlpack__",
+      name, Py_TYPE(raw)->tp_name);
 }
 
 void Argument::read_output(nb::handle object, const char* name) {
@@ -135,23 +165,50 @@ void Argument::read_array(nb::object array, const char* name) {
 }
 
 void Argument::read_tensor(nb::handle tensor, const char* name, bool output) {
-  const nb::object fields = tensor_support("describe")(tensor, name, output);
-  const nb::object dtype = fields[0], shape = fields[2], strides = fields[3];
-  const auto known = std::ranges::find(kDTypeNames, std::string_view(nb::str(dtype).c_str()));
-  if (known == std::end(kDTypeNames)) refuse_dtype(name, dtype);
-  const int ndim = static_cast<int>(nb::len(shape));
-  if (ndim > kernels::kMaxAxes) {
-    nb::raise_type_error("div_grad: %s has %d axes; the most is %d", name, ndim, kernels::kMaxAxes);
-  }
-  dtype_ = static_cast<DType>(known - kDTypeNames);
+  dtype_ =
+      dtype_named(nb::str(tensor_support("checked_dtype")(tensor, name, output)).c_str(), name);
   kind_ = Kind::tensor;
   numpy_dtype_ = numpy_dtype(dtype_);
   object_ = nb::borrow(tensor);
-  operand_.data = reinterpret_cast<char*>(nb::cast<uintptr_t>(fields[1]));
+  view_tensor(tensor, dtype_, name);
+}
+
+// Not through Tensor.numpy(), which would leave the caller's storage unable to resize.
+void Argument::view_tensor(nb::handle tensor, DType dtype, const char* name) {
+  const nb::object shape = tensor.attr("shape"), strides = tensor.attr("stride")();
+  const int ndim = checked_ndim(nb::len(shape), name);
   int64_t* const axes = set_axes(ndim);
   for (int axis = 0; axis < ndim; ++axis) {
     axes[axis] = nb::cast<int64_t>(shape[axis]);
-    axes[ndim + axis] = nb::cast<int64_t>(strides[axis]) * kernels::item_size(dtype_);
+    axes[ndim + axis] = nb::cast<int64_t>(strides[axis]) * kernels::item_size(dtype);
+  }
+  operand_.data = reinterpret_cast<char*>(nb::cast<uintptr_t>(tensor.attr("data_ptr")()));
+  if (operand_.data || operand_.size() == 0) return;
+  throw nb::value_error(
+      ("div_grad: " + std::string(name) + " is a tensor with no memory behind it").c_str());
+}
+
+void Argument::read_dlpack(nb::handle exporter, const char* name) {
+  if (const nb::object device = exporter.attr("__dlpack_device__")()[0];
+      nb::cast<int>(nb::int_(device)) != nb::device::cpu::value) {
+    throw nb::value_error(("div_grad: " + std::string(name) + " is on DLPack device " +
+                           nb::repr(device).c_str() + ", but must be on the CPU")
+                              .c_str());
+  }
+  const nb::object capsule = dlpack_capsule(exporter);
+  if (!PyCapsule_CheckExact(capsule.ptr()) || !nb::try_cast(capsule, imported_, false)) {
+    nb::raise_type_error("div_grad: the __dlpack__ of %s returned no DLPack tensor", name);
+  }
+  dtype_ = dtype_of(imported_.dtype(), name);
+  kind_ = Kind::array;
+  if (dtype_ != DType::bfloat16) numpy_dtype_ = numpy_dtype(dtype_);
+  object_ = nb::borrow(exporter);
+  operand_.data = static_cast<char*>(const_cast<void*>(imported_.data()));
+  const int ndim = checked_ndim(imported_.ndim(), name);
+  int64_t* const axes = set_axes(ndim);
+  for (int axis = 0; axis < ndim; ++axis) {
+    axes[axis] = static_cast<int64_t>(imported_.shape(axis));
+    axes[ndim + axis] = imported_.stride(axis) * kernels::item_size(dtype_);
   }
 }
 
@@ -164,16 +221,21 @@ void Argument::become_like(const Argument& other) {
   kernels::store_number(number_, dtype_, operand_.data);
 }
 
-void Argument::allocate_like(const Argument& input) {
+void Argument::allocate_like(const Argument& input, std::span<const char* const> read_meanwhile) {
   const kernels::Operand& like = input.operand_;
   npy_intp shape[kernels::kMaxAxes], strides[kernels::kMaxAxes];
   std::ranges::copy(like.extents(), shape);
   const int item = kernels::item_size(input.dtype_);
   const bool c_order = like.is_dense(item);
   if (!c_order) dense_strides(like, item, strides);
+  nb::object dtype = input.numpy_dtype_;
+  if (!dtype) {
+    const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
+    dtype = nb::module_::import_("numpy").attr("dtype")(bfloat16);
+  }
   // NumPy allocates for tensors too, so that they get this memory.
-  const OutputMemory memory(static_cast<size_t>(like.size()) * item);
-  auto* const descr = reinterpret_cast<PyArray_Descr*>(input.numpy_dtype_.inc_ref().ptr());
+  const OutputMemory memory(static_cast<size_t>(like.size()) * item, read_meanwhile);
+  auto* const descr = reinterpret_cast<PyArray_Descr*>(dtype.release().ptr());
   object_ = checked(PyArray_NewFromDescr(&PyArray_Type, descr, like.ndim, shape,
                                          c_order ? nullptr : strides, nullptr, 0, nullptr));
   view_array(as_array(object_));

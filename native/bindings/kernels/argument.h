@@ -1,5 +1,8 @@
-// One array argument of a kernel: a NumPy array or scalar, a CPU torch tensor, or a Python number.
+// One array argument of a kernel: a NumPy array or scalar, a CPU torch tensor, a Python number, or
+// as an input any other CPU array with DLPack.
 #pragma once
+
+#include <nanobind/ndarray.h>
 
 #include <memory>
 
@@ -17,6 +20,8 @@ class Argument {
   // These raise TypeError or ValueError, naming the argument.
   void read_input(nb::handle object, const char* name);
   void read_output(nb::handle object, const char* name);
+  // Only operand(), of a tensor that is known to be strided, on the CPU and of `dtype`.
+  void view_tensor(nb::handle tensor, kernels::DType dtype, const char* name);
   // For an output, once the call can no longer be refused.
   void announce_write() const;
 
@@ -25,8 +30,9 @@ class Argument {
   bool is_number() const { return kind_ == Kind::number; }
   void become_like(const Argument& other);
 
-  // A new array of the kind, dtype, shape and memory order of `input`.
-  void allocate_like(const Argument& input);
+  // A new array of the kind, dtype, shape and memory order of `input`. For DLPack the kind is
+  // NumPy's.
+  void allocate_like(const Argument& input, std::span<const char* const> read_meanwhile);
 
   kernels::DType dtype() const { return dtype_; }
   const kernels::Operand& operand() const { return operand_; }
@@ -38,11 +44,14 @@ class Argument {
 
   void read_array(nb::object array, const char* name);
   void read_tensor(nb::handle tensor, const char* name, bool output);
+  void read_dlpack(nb::handle exporter, const char* name);
   void view_array(PyArrayObject* array);
   int64_t* set_axes(int ndim);
 
   nb::object object_;
-  nb::object numpy_dtype_;  // for a bfloat16 tensor, an integer of that size
+  nb::ndarray<nb::ro> imported_;
+  // For a bfloat16 tensor, an integer of that size. Null for bfloat16 from DLPack.
+  nb::object numpy_dtype_;
   Kind kind_ = Kind::number;
   kernels::DType dtype_ = kernels::DType::float64;
   kernels::Operand operand_{};

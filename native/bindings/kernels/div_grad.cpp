@@ -1,6 +1,7 @@
 #include "bindings/kernels/div_grad.h"
 
 #include <bit>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -44,11 +45,35 @@ PoolTeam team_for(nb::handle core_mask, bool in_task) {
   return in_task ? PoolTeam({0}) : PoolTeam();
 }
 
+nb::tuple pair_of(nb::handle object, const char* expected) {
+  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) {
+    nb::raise_type_error("div_grad: %s, not %s", expected, Py_TYPE(object.ptr())->tp_name);
+  }
+  const nb::tuple pair(object);
+  if (pair.size() == 2) return pair;
+  throw std::invalid_argument("div_grad: " + std::string(expected) + ", but has length " +
+                              std::to_string(pair.size()));
+}
+
+std::array<bool, 2> needs_of(nb::handle needs) {
+  const nb::tuple pair = pair_of(needs, "needs must be a pair of booleans");
+  const auto flag = [&](int g) {
+    PyObject* const item = pair[g].ptr();
+    if (!PyLong_Check(item) && !PyArray_IsScalar(item, Bool)) {
+      nb::raise_type_error("div_grad: needs[%d] must be a boolean, not %s", g,
+                           Py_TYPE(item)->tp_name);
+    }
+    return static_cast<bool>(nb::bool_(nb::handle(item)));
+  };
+  return {flag(0), flag(1)};
+}
+
 class DivGradCall final : public NativeCall {
  public:
   DivGradCall(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out, bool accumulate,
-              nb::handle core_mask, bool in_task)
-      : loops_(*instruction_set().loops), team_(team_for(core_mask, in_task)) {
+              nb::handle needs, PoolTeam team)
+      : loops_(*instruction_set().loops), team_(std::move(team)) {
+    if (needs) call_.needs = needs_of(needs);
     call_.accumulate = accumulate;
     call_.fresh_outputs = out.is_none();
     read_inputs(dy, x1, x2);
@@ -62,10 +87,13 @@ class DivGradCall final : public NativeCall {
   void run() override { kernels::div_grad(call_, team_, loops_); }
 
   nb::object result() const override {
-    return nb::make_tuple(arguments_[kDx1].object(), arguments_[kDx2].object());
+    const auto gradient = [&](int g) {
+      return call_.needs[g] ? arguments_[kDx1 + g].object() : nb::handle(Py_None);
+    };
+    return nb::make_tuple(gradient(0), gradient(1));
   }
 
-  bool is_small() const { return call_.operands[kDy].size() < kElementsWithGil; }
+  void run_now() { run_releasing_gil(call_, team_); }
 
  private:
   void read_inputs(nb::handle dy, nb::handle x1, nb::handle x2) {
@@ -84,23 +112,24 @@ class DivGradCall final : public NativeCall {
     if (call_.accumulate) {
       throw std::invalid_argument("div_grad: accumulate=True needs out=(dx1, dx2) to add into");
     }
+    const char* const inputs[] = {call_.operands[kDy].data, call_.operands[kX1].data,
+                                  call_.operands[kX2].data};
     for (int g : {0, 1}) {
-      arguments_[kDx1 + g].allocate_like(arguments_[kX1 + g]);
+      if (!call_.needs[g]) continue;
+      arguments_[kDx1 + g].allocate_like(arguments_[kX1 + g], inputs);
       adopt(kDx1 + g);
     }
   }
 
   void read_outputs(nb::handle out) {
-    if (!PyTuple_Check(out.ptr()) && !PyList_Check(out.ptr())) {
-      nb::raise_type_error("div_grad: out must be a pair (dx1, dx2), not %s",
-                           Py_TYPE(out.ptr())->tp_name);
-    }
-    const nb::tuple pair(out);
-    if (pair.size() != 2) {
-      throw std::invalid_argument("div_grad: out must be a pair (dx1, dx2), but has length " +
-                                  std::to_string(pair.size()));
-    }
+    const nb::tuple pair = pair_of(out, "out must be a pair (dx1, dx2)");
     for (int g : {0, 1}) {
+      if (!call_.needs[g]) {
+        if (pair[g].is_none()) continue;
+        throw std::invalid_argument("div_grad: output " + std::string(kRoleNames[kDx1 + g]) +
+                                    " must be None, because needs[" + std::to_string(g) +
+                                    "] is false");
+      }
       arguments_[kDx1 + g].read_output(pair[g], kRoleNames[kDx1 + g]);
       adopt(kDx1 + g);
     }
@@ -122,29 +151,31 @@ class DivGradCall final : public NativeCall {
   PoolTeam team_;
   Argument arguments_[kRoles];
   int typed_by_ = kDy;  // the first input that is not a Python number
-  DivGrad call_;
+  DivGrad call_{};
 };
 
 }  // namespace
 
 std::unique_ptr<NativeCall> prepare_div_grad(nb::handle dy, nb::handle x1, nb::handle x2,
                                              nb::handle out, bool accumulate, nb::handle core_mask,
-                                             bool in_task) {
-  return std::make_unique<DivGradCall>(dy, x1, x2, out, accumulate, core_mask, in_task);
+                                             bool in_task, nb::handle needs) {
+  return std::make_unique<DivGradCall>(dy, x1, x2, out, accumulate, needs,
+                                       team_for(core_mask, in_task));
 }
 
 nb::object div_grad(nb::handle dy, nb::handle x1, nb::handle x2, nb::handle out,
-                    nb::handle accumulate, nb::handle core_mask) {
+                    nb::handle accumulate, nb::handle core_mask, nb::handle needs) {
   const int adds = PyObject_IsTrue(accumulate.ptr());
   if (adds < 0) throw nb::python_error();
-  DivGradCall call(dy, x1, x2, out, adds, core_mask, false);
-  if (call.is_small()) {
-    call.run();
-  } else {
-    const nb::gil_scoped_release released;
-    call.run();
-  }
+  DivGradCall call(dy, x1, x2, out, adds, needs, team_for(core_mask, false));
+  call.run_now();
   return call.result();
+}
+
+void run_releasing_gil(const DivGrad& call, Team& team) {
+  std::optional<nb::gil_scoped_release> released;
+  if (call.operands[kDy].size() >= kElementsWithGil) released.emplace();
+  kernels::div_grad(call, team);
 }
 
 }  // namespace tensormap::bindings

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "bindings/python.h"
 
@@ -11,7 +12,8 @@ namespace tensormap::bindings {
 // nothing if that is small, or if the program has given NumPy an allocator of its own.
 class OutputMemory {
  public:
-  explicit OutputMemory(size_t bytes);
+  // `inputs` are the addresses of the arrays that will be read while it is written.
+  OutputMemory(size_t bytes, std::span<const char* const> inputs);
   OutputMemory(const OutputMemory&) = delete;
   ~OutputMemory();
 

@@ -17,10 +17,10 @@ PyTypeObject* future_type = nullptr;  // what is really made: the Python subclas
 PyObject* div_grad_function = nullptr;
 
 std::unique_ptr<NativeCall> prepare_native(const Call& call) {
-  if (call.fn.ptr() == div_grad_function && nb::len(call.args) == 6) {
+  if (call.fn.ptr() == div_grad_function && nb::len(call.args) == 7) {
     const nb::object& args = call.args;  // in the order that kernels.py gives them
     return prepare_div_grad(args[0], args[1], args[2], args[3], nb::bool_(args[4]).ptr() == Py_True,
-                            args[5], true);
+                            args[5], true, args[6]);
   }
   return is_foreign(call.fn.ptr()) ? prepare_foreign(call.fn, call.args, call.kwnames) : nullptr;
 }

@@ -2,7 +2,7 @@
 //
 //   below, above_or_nan, nonzero   false in the lanes that are not `among` those asked about
 //   flags_of(mask)                 from a vector whose lanes are 0 or -1
-//   least(a, b)                    the smaller magnitude; if one is NaN, either
+//   nan_in(flags, v)               v, with NaN in the lanes that are flagged
 #pragma once
 
 #include "kernels/simd/vectors.h"
@@ -40,8 +40,12 @@ TM_INLINE __mmask16 flags_of(Ints mask) { return _mm512_movepi32_mask(as<__m512i
 TM_INLINE __mmask16 flags_of(Longs mask) { return _mm512_movepi64_mask(as<__m512i>(mask)); }
 TM_INLINE bool is_set(__mmask16 flags, int lane) { return flags >> lane & 1; }
 TM_INLINE bool any(__mmask16 flags) { return flags != 0; }
-TM_INLINE Floats least(Floats a, Floats b) { return _mm512_maskz_range_ps(0xffff, a, b, 0b1010); }
-TM_INLINE Doubles least(Doubles a, Doubles b) { return _mm512_maskz_range_pd(0xff, a, b, 0b1010); }
+TM_INLINE Floats nan_in(__mmask16 flags, Floats v) {
+  return _mm512_mask_mov_ps(v, flags, as<Floats>(~Ints{}));
+}
+TM_INLINE Doubles nan_in(__mmask16 flags, Doubles v) {
+  return _mm512_mask_mov_pd(v, flags, as<Doubles>(~Ints{}));
+}
 
 #else
 
@@ -54,6 +58,9 @@ TM_INLINE Flags<V> below(V a, V b, Flags<V> among) {
 }
 template <class V>
 TM_INLINE Flags<V> above_or_nan(V a, V b, Flags<V> among) {
+#if defined(TENSORMAP_AVX2)  // GCC would negate with a blend
+  if constexpr (sizeof a[0] == 4) return as<Ints>(_mm256_cmp_ps(a, b, _CMP_NLE_UQ)) & among;
+#endif
   return ~(a <= b) & among;
 }
 template <class V>
@@ -79,11 +86,17 @@ TM_INLINE bool any(Mask flags) {
 #endif
 }
 template <class V>
-TM_INLINE V least(V a, V b) {
-  return magnitude(a) < magnitude(b) ? magnitude(a) : magnitude(b);
+TM_INLINE V nan_in(Flags<V> flags, V v) {
+  return as<V>(flags | as<Flags<V> >(v));
 }
 
 #endif
+
+// If one is NaN, either.
+template <class V>
+TM_INLINE V least(V a, V b) {
+  return a < b ? a : b;
+}
 
 }  // namespace
 }  // namespace tensormap::kernels

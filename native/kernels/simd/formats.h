@@ -2,7 +2,7 @@
 //
 //   Packed, Values   a vector as it is stored, and as it is computed; `decode` and `encode` convert
 //   Wide             holds any term of a gradient without overflow or underflow
-//   kSmallest, kLargest   the magnitudes between which a quotient in Values is trusted
+//   kSmallest, kLargest   the magnitudes between which a result in Values is trusted
 #pragma once
 
 #include <cfloat>
@@ -71,6 +71,16 @@ static_assert(LDBL_MAX_EXP > 4 * DBL_MAX_EXP + 256, "long double must hold dy x1
 template <class F>
 TM_INLINE typename F::Values broadcast(const char* element) {
   return F::decode(load<typename F::Stored>(element) - typename F::Packed{});
+}
+
+// A vector of a type that is computed in float, as doubles.
+template <class F>
+TM_INLINE DoublePair load_wide(const char* address) {
+  if constexpr (sizeof(typename F::Stored) == 4) {
+    return {load_doubles(address), load_doubles(address + kBytes / 2)};
+  } else {
+    return widen(F::decode(load<typename F::Packed>(address)));
+  }
 }
 
 // What an output holds after `values` are added to it: the bits of `out += gradient`.

@@ -1,140 +1,115 @@
-// Blocks of n = 2 to 4 rows that lie interleaved in memory, as an (N, 3) array's columns do.
+// Short rows that lie end to end, each with one element of the smaller input: (N, n) by (N, 1).
 //
 // The large arrays are read and written as they lie, n vectors at a time, and the small input is
-// spread to match. Only the plain case is here. The loop stops at a ragged end or at a term that
-// needs a wider type, and the staged path takes over.
+// spread to match. A row is the whole of its sum, so that is formed in registers and written at
+// once. It has so few terms that the working type will do: they meet in at most 3 additions.
 #pragma once
 
+#include "kernels/simd/rows.h"
 #include "kernels/simd/shuffle.h"
-#include "kernels/simd/terms.h"
 
 namespace tensormap::kernels {
 namespace {
 
-// The small input, as n vectors, and the sums of its gradient.
-template <class F, int n, Sink>
-class Grouped;
-
-// One element for each group: (N, 1).
-template <class F, int n>
-class Grouped<F, n, Sink::columns> {
- public:
-  using Values = typename F::Values;
-
-  TM_INLINE Grouped(Rows input, const Target& target)
-      : input_(input, 0, kAhead), sink_(target, 0), out_(target.rows.data) {}
-
-  TM_INLINE void get(int64_t column, Values* values) const {
-    spread_all(input_.at(column), values, std::make_integer_sequence<int, n>{});
-  }
-
-  TM_INLINE void put(int64_t column, const Values* terms) {
-    prefetch(out_, column * Edge<F>::kItem);  // the sums go there as soon as the tile ends
-    put_all(column, terms, std::make_integer_sequence<int, n>{});
-  }
-
-  TM_INLINE void finish() {}
-
- private:
-  template <int... k>
-  TM_INLINE static void spread_all(Values v, Values* values, std::integer_sequence<int, k...>) {
-    ((values[k] = spread<n, k>(v)), ...);
-  }
-
-  template <int... k>
-  TM_INLINE void put_all(int64_t column, const Values* terms, std::integer_sequence<int, k...>) {
-    sink_.put(column, members<n, k>(terms)...);
-  }
-
-  const RowSource<F, false> input_;
-  RowSink<F, Sink::columns> sink_;
-  const char* out_;
-};
-
-// One element for each place in a group: (n,).
-template <class F, int n>
-class Grouped<F, n, Sink::row> {
- public:
-  using Values = typename F::Values;
-
-  TM_INLINE Grouped(Rows input, const Target& target) : target_(target) {
-    repeat_group(input, values_);
-  }
-
-  TM_INLINE void get(int64_t, Values* values) const {
-    for (int k = 0; k < n; ++k) values[k] = values_[k];
-  }
-
-  TM_INLINE void put(int64_t, const Values* terms) {
-    for (int k = 0; k < n; ++k) add_terms<F>(sums_[k], terms[k]);
-  }
-
-  TM_INLINE void finish() {
-    DoublePair sums[n];
-    for (int k = 0; k < n; ++k) sums[k] = sums_[k];
-    add_to_slots(sums, target_);
-  }
-
- private:
-  [[gnu::noinline]] static void repeat_group(Rows input, Values* values) {
-#pragma GCC unroll 1
-    for (int i = 0; i < n * F::kLanes; ++i) {
-      values[i / F::kLanes][i % F::kLanes] = broadcast<F>(input.data + i % n * input.pitch)[0];
+// A lane for each group of n adjacent lanes in the n vectors of `terms`: their sum.
+template <int n, class V>
+TM_INLINE V group_sums(const V* terms) {
+  if constexpr (n == 1) {
+    return terms[0];
+  } else if constexpr (n % 2 == 0) {
+    V pairs[n / 2];
+    for (int i = 0; i < n / 2; ++i) pairs[i] = sum_of_pairs(terms[2 * i], terms[2 * i + 1]);
+    return group_sums<n / 2>(pairs);
+  } else {
+    V each[n];
+    unrolled<n>([&]<int k>() TM_ALWAYS { each[k] = members<n, k>(terms); });
+    for (int span = 1; span < n; span *= 2) {
+      for (int k = 0; k + span < n; k += 2 * span) each[k] += each[k + span];
     }
+    return each[0];
   }
+}
 
-  [[gnu::noinline]] static void add_to_slots(const DoublePair* sums, const Target& target) {
-#pragma GCC unroll 1
-    for (int i = 0; i < n * F::kLanes; ++i) {
-      const int64_t slot = target.slot + i % n * target.slot_pitch;
-      const auto* const lane =
-          reinterpret_cast<const char*>(sums + i / F::kLanes) + i % F::kLanes * sizeof(double);
-      if constexpr (F::kCompensated) {
-        add_compensated(target.sums->high[slot], target.sums->low[slot], load<double>(lane));
-        target.sums->low[slot] += load<double>(lane + sizeof(Doubles));
-      } else {
-        target.sums->high[slot] += load<double>(lane);
+// Replaces the totals in `lanes` by sums of wide terms. The block's columns are its groups.
+template <class F>
+[[gnu::noinline, gnu::cold]] typename F::Values redo_groups(typename F::Values totals,
+                                                            FlagsOf<F> lanes, const Block& block,
+                                                            int summed, int64_t first) {
+  for (int lane = 0; lane < F::kLanes; ++lane) {
+    if (!is_set(lanes, lane)) continue;
+    typename F::Wide total = 0;
+    for (int64_t i = (first + lane) * block.rows, end = i + block.rows; i < end; ++i) {
+      const auto at = [](Rows input, int64_t index) ->
+          typename F::Wide { return broadcast<F>(input.data + index * Edge<F>::kItem)[0]; };
+      const auto dy = at(block.dy, i), x2 = at(block.x2, summed == 0 ? i : first + lane);
+      total += summed == 0 ? dy / x2 : -(dy * at(block.x1, i)) / (x2 * x2);
+    }
+    totals[lane] = static_cast<typename F::Value>(total);
+  }
+  return totals;
+}
+
+// The summed gradient of one vector of groups, or NaN or a huge number where it may be wrong.
+template <class F, int summed, int n>
+TM_INLINE typename F::Values plain_totals(const Inputs<F>* in, typename F::Values small) {
+  using Values = typename F::Values;
+  constexpr Values kSmallest = Values{} + F::kSmallest;
+  Values terms[n];
+  unrolled<n>([&]<int k>() TM_ALWAYS {
+    terms[k] = summed == 0 ? in[k].dy / in[k].x2 : in[k].dy * in[k].x1;
+    if constexpr (F::kCanLeaveRange) {
+      terms[k] = nan_in(
+          below(magnitude(terms[k]), kSmallest, nonzero_terms<F, summed>(in[k], kAllLanes<F>)),
+          terms[k]);
+    }
+  });
+  const Values sums = group_sums<n>(terms);
+  if constexpr (summed == 0) return sums;
+  const Values square = small * small;
+  const FlagsOf<F> wrong = below(square, kSmallest, kAllLanes<F>) |
+                           above_or_nan(square, Values{} + F::kLargest, kAllLanes<F>);
+  return nan_in(wrong, (0 - sums) / square);
+}
+
+// The block has n rows, and whole vectors of columns. Gradient `summed` has an element for each
+// column.
+template <class F, int summed, int n>
+void run_groups(const Block& block) {
+  using Values = typename F::Values;
+  const Target& sums = summed == 0 ? block.dx1 : block.dx2;
+  const Target& stored = summed == 0 ? block.dx2 : block.dx1;
+  const bool needs_sums = sums.needed, needs_stored = stored.needed;
+  const RowSource<F, false> dy(block.dy, kAhead);
+  const RowSource<F, false> small(summed == 0 ? block.x1 : block.x2, kAhead);
+  const RowSource<F, false> large(summed == 0 ? block.x2 : block.x1, kAhead);
+  RowSink<F, Sink::store> small_out(sums), large_out(stored);
+  for (int64_t column = 0, end = block.columns; column < end; column += F::kLanes) {
+    Values few{}, many[n] = {}, dys[n], totals{};
+    if (summed == 1 || needs_stored) few = small.at(column);
+    if (summed == 0 || needs_sums) large.read(column * n, many);
+    dy.read(column * n, dys);
+    Inputs<F> in[n];
+    unrolled<n>([&]<int k>() TM_ALWAYS {
+      const Values repeated = spread<n, k>(few);
+      in[k] = {dys[k], summed == 0 ? repeated : many[k], summed == 0 ? many[k] : repeated};
+    });
+    if (needs_sums) [[likely]] {
+      totals = plain_totals<F, summed, n>(in, few);
+      const auto suspect = above_or_nan(magnitude(totals), Values{} + F::kLargest, kAllLanes<F>);
+      if (any(suspect)) [[unlikely]] {
+        totals = redo_groups<F>(totals, suspect, block, summed, column);
       }
+      small_out.put(column, totals);
+    }
+    if (needs_stored) [[likely]] {
+      Values terms[n];
+      unrolled<n>([&]<int k>() TM_ALWAYS {
+        terms[k] = terms_of<F, 1 - summed, Sink::store>(in[k], kAllLanes<F>, stored, 0, 0);
+      });
+      large_out.put_all(column * n, terms);
     }
   }
-
-  const Target& target_;
-  Values values_[n] = {};
-  DoublePair sums_[n] = {};
-};
-
-// `sink` is that of the summed gradient, which is dx1 if `sums_dx1`. Returns the columns done.
-template <class F, int n, Sink sink>
-int64_t run_groups(const Block& block, bool sums_dx1) {
-  using Values = typename F::Values;
-  const RowSource<F, false> dy(block.dy, 0, kAhead),
-      large(sums_dx1 ? block.x2 : block.x1, 0, kAhead);
-  const Target& stored = sums_dx1 ? block.dx2 : block.dx1;
-  RowSink<F, Sink::store> out(stored, 0);
-  Grouped<F, n, sink> small(sums_dx1 ? block.x1 : block.x2, sums_dx1 ? block.dx1 : block.dx2);
-  const int64_t whole = block.columns - block.columns % F::kLanes;
-  int64_t column = 0;
-  for (; column < whole; column += F::kLanes) {
-    Values repeated[n], to_store[n], to_sum[n];
-    FlagsOf<F> suspect{};
-    small.get(column, repeated);
-#pragma GCC unroll 4
-    for (int k = 0; k < n; ++k) {
-      const int64_t first = column * n + k * F::kLanes;
-      const Values x = large.at(first);
-      const Inputs<F> in{dy.at(first), sums_dx1 ? repeated[k] : x, sums_dx1 ? x : repeated[k]};
-      const Terms<F> terms = plain_terms<F, true>(in, kAllLanes<F>, suspect);
-      to_store[k] = sums_dx1 ? terms.dx2 : terms.dx1;
-      to_sum[k] = sums_dx1 ? terms.dx1 : terms.dx2;
-    }
-    if (any(suspect)) break;
-#pragma GCC unroll 4
-    for (int k = 0; k < n; ++k) out.put(column * n + k * F::kLanes, to_store[k]);
-    small.put(column, to_sum);
-  }
-  small.finish();
   if (stored.write == Write::stream) end_streaming();
-  return column;
 }
 
 }  // namespace

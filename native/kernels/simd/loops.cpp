@@ -3,7 +3,9 @@
 
 #include "kernels/simd/copy.h"
 #include "kernels/simd/groups.h"
-#include "kernels/simd/terms.h"
+#include "kernels/simd/outer.h"
+#include "kernels/simd/rows.h"
+#include "kernels/simd/totals.h"
 
 namespace tensormap::kernels {
 namespace {
@@ -11,15 +13,18 @@ namespace {
 template <class F, class Bits>
 constexpr TypedLoops loops_for() {
   using enum Sink;
-  return {
+  TypedLoops loops{
       {{run_block<F, store, store>, run_block<F, store, columns>, run_block<F, store, row>},
-       {run_block<F, columns, store>, run_block<F, columns, columns>, run_block<F, columns, row>},
-       {run_block<F, row, store>, run_block<F, row, columns>, nullptr}},
-      {{run_groups<F, 2, columns>, run_groups<F, 2, row>},
-       {run_groups<F, 3, columns>, run_groups<F, 3, row>},
-       {run_groups<F, 4, columns>, run_groups<F, 4, row>}},
-      round_sums<F>,
+       {run_block<F, columns, store>, run_block<F, columns, columns>, run_outer<F, columns, row>},
+       {run_block<F, row, store>, run_outer<F, row, columns>, nullptr}},
+      {},
+      round_totals<F>,
       copy_grid<Bits>};
+  [&]<int... k>(std::integer_sequence<int, k...>) {
+    ((loops.groups[0][k] = run_groups<F, 0, k + 2>), ...);
+    ((loops.groups[1][k] = run_groups<F, 1, k + 2>), ...);
+  }(std::make_integer_sequence<int, kLongestGroup - 1>{});
+  return loops;
 }
 
 }  // namespace

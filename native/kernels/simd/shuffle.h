@@ -39,17 +39,34 @@ TM_INLINE V spread(V v) {
   return shuffle(v, v, [](int i) { return (k * kLanesOf<V> + i) / n; });
 }
 
-// Member k of each group of n adjacent lanes, from vectors 0 to `last` of `groups`.
-template <int n, int k, int last = n - 1, class V>
+// The sums of adjacent lanes, those of `a` and then those of `b`.
+template <class V>
+TM_INLINE V sum_of_pairs(V a, V b) {
+  // First within each 16 bytes, where a shuffle of two vectors is one instruction on any CPU.
+  constexpr int kCount = kLanesOf<V>, kPart = 16 / sizeof a[0], kHalf = kPart / 2;
+  struct Lane {
+    static constexpr int of(int i) {
+      return i / kPart * kPart + i % kHalf * 2 + i / kHalf % 2 * kCount;
+    }
+  };
+  const V sums = shuffle(a, b, [](int i) { return Lane::of(i); }) +
+                 shuffle(a, b, [](int i) { return Lane::of(i) + 1; });
+  return shuffle(sums, sums, [](int i) {
+    return i % (kCount / 2) / kHalf * kPart + i / (kCount / 2) * kHalf + i % kHalf;
+  });
+}
+
+// Member k of each group of n adjacent lanes, from the n vectors of `groups`. n is odd, and so
+// prime to the number of lanes. Each lane then has a member in just one vector, and blends collect
+// them.
+template <int n, int k, class V>
 TM_INLINE V members(const V* groups) {
-  if constexpr (last == 0) {
-    return groups[0];
-  } else {
-    return shuffle(members<n, k, last - 1>(groups), groups[last], [](int i) {
-      const int vector = (i * n + k) / kLanesOf<V>, lane = (i * n + k) % kLanesOf<V>;
-      return vector == last ? kLanesOf<V> + lane : last == 1 ? lane : i;
-    });
-  }
+  V all = groups[0];
+  unrolled<n - 1>([&]<int j>() TM_ALWAYS {
+    all = shuffle(all, groups[j + 1],
+                  [](int i) { return ((j + 1) * kLanesOf<V> + i) % n == k ? kLanesOf<V> + i : i; });
+  });
+  return shuffle(all, all, [](int i) { return (n * i + k) % kLanesOf<V>; });
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // Where the terms of one gradient go along one row of a block: see Sink in loops.h.
 //
-// A row ends in an edge: one more vector, of which only some lanes are live. It is moved back to
-// end with the row, so that nothing outside the row is touched. A row shorter than a vector is
-// copied through a whole one.
+// A row ends in an edge: one more vector, which is moved back to end with the row, so that nothing
+// outside the row is touched. Its lanes that no other vector has are live. The others are stored
+// again, but not added again. A row shorter than a vector is copied through a whole one.
 #pragma once
 
 #include "kernels/loops.h"
@@ -17,12 +17,15 @@ struct Edge {
   static constexpr int64_t kItem = sizeof(typename F::Stored);
 
   int64_t column, count;  // the elements that are loaded and stored
-  typename F::Mask live;
+  typename F::Mask live, inside;
 
   TM_INLINE explicit Edge(int64_t columns)
       : column(columns < F::kLanes ? 0 : columns - F::kLanes), count(columns - column) {
     const int64_t done = columns - columns % F::kLanes - column;
-    for (int lane = 0; lane < F::kLanes; ++lane) live[lane] = -(lane >= done && lane < count);
+    typename F::Mask lanes;
+    for (int lane = 0; lane < F::kLanes; ++lane) lanes[lane] = lane;
+    inside = lanes < static_cast<int>(count);
+    live = inside & (lanes >= static_cast<int>(done));
   }
 
   TM_INLINE Packed read(const char* row) const {
@@ -59,27 +62,67 @@ TM_INLINE void add_terms(DoublePair& sums, typename F::Values terms) {
   }
 }
 
+TM_INLINE void add_products(DoublePair& sums, DoublePair a, DoublePair b) {
+  sums = {multiply_add(a.first, b.first, sums.first),
+          multiply_add(a.second, b.second, sums.second)};
+}
+
+// The terms -a b, kept as factors, since their product is exact in double and may not fit a float.
+template <class V>
+struct Factors {
+  V a, b;
+};
+
+template <class F>
+TM_INLINE void add_terms(DoublePair& sums, Factors<DoublePair> terms) {
+  add_products(sums, {-terms.a.first, -terms.a.second}, terms.b);
+}
+
+template <class F>
+TM_INLINE void add_terms(DoublePair& sums, Factors<Floats> terms) {
+  add_terms<F>(sums, Factors<DoublePair>{widen(terms.a), widen(terms.b)});
+}
+
+// The terms, with zeros in the lanes that are not live.
+template <class Mask, class V>
+TM_INLINE V only(Mask live, V terms) {
+  return live ? terms : V{};
+}
+TM_INLINE Factors<Floats> only(Ints live, Factors<Floats> terms) {
+  return {only(live, terms.a), only(live, terms.b)};
+}
+
 template <class F, Sink>
 class RowSink;
 
 template <class F>
 class RowSink<F, Sink::store> {
  public:
-  TM_INLINE RowSink(const Target& target, int64_t row)
-      : out_(target.rows.data + row * target.rows.pitch), write_(target.write) {}
+  TM_INLINE explicit RowSink(const Target& target)
+      : out_(target.rows.data), pitch_(target.rows.pitch), write_(target.write) {}
 
   TM_INLINE void put(int64_t column, typename F::Values terms) {
-    char* const address = out_ + column * Edge<F>::kItem;
+    const typename F::Values one[] = {terms};
+    put_all(column, one);
+  }
+
+  template <int n>
+  TM_INLINE void put_all(int64_t column, const typename F::Values (&terms)[n]) {
+    using Packed = typename F::Packed;
+    const auto at = [&](int k) { return out_ + column * Edge<F>::kItem + k * sizeof(Packed); };
     if (write_ == Write::store) [[likely]] {
-      return store(address, F::encode(terms));
+      unrolled<n>([&]<int k>() TM_ALWAYS { store(at(k), F::encode(terms[k])); });
+    } else if (write_ == Write::stream) {
+      unrolled<n>([&]<int k>() TM_ALWAYS { stream(at(k), F::encode(terms[k])); });
+    } else {
+      unrolled<n>([&]<int k>()
+                      TM_ALWAYS { store(at(k), added<F>(load<Packed>(at(k)), terms[k])); });
     }
-    if (write_ == Write::stream) return stream(address, F::encode(terms));
-    store(address, added<F>(load<typename F::Packed>(address), terms));
   }
 
   TM_INLINE void put(const Edge<F>& edge, typename F::Values terms) {
-    const auto old = edge.read(out_);
-    const auto next = write_ == Write::add ? added<F>(old, terms) : F::encode(terms);
+    if (write_ != Write::add) return edge.write(out_, F::encode(terms));
+    const auto old = edge.read(out_), next = added<F>(old, terms);
     if constexpr (sizeof next == sizeof edge.live) {
       edge.write(out_, edge.live ? next : old);
     } else {
@@ -88,49 +131,53 @@ class RowSink<F, Sink::store> {
   }
 
   TM_INLINE void finish() {}
+  TM_INLINE void next_row() { out_ += pitch_; }
 
  private:
   char* out_;
+  int64_t pitch_;
   Write write_;
 };
 
 template <class F>
 class RowSink<F, Sink::columns> {
  public:
-  TM_INLINE RowSink(const Target& target, int64_t row) {
-    const int64_t slot = target.slot + row * target.slot_pitch;
-    first_ = target.sums->high + slot;
-    second_ = F::kCompensated ? target.sums->low + slot : first_ + F::kLanes / 2;
+  TM_INLINE explicit RowSink(const Target& target)
+      : high_(target.sums->high + target.slot),
+        low_(F::kCompensated ? target.sums->low + target.slot : high_),
+        pitch_(target.slot_pitch) {}
+
+  TM_INLINE void put(int64_t column, auto terms) {
+    DoublePair sums{load<Doubles>(high_ + column), load<Doubles>(second_at(column))};
+    add_terms<F>(sums, terms);
+    store(high_ + column, sums.first);
+    store(second_at(column), sums.second);
   }
 
-  template <class... Values>
-  TM_INLINE void put(int64_t column, Values... terms) {
-    DoublePair sums{load<Doubles>(first_ + column), load<Doubles>(second_ + column)};
-    (add_terms<F>(sums, terms), ...);
-    store(first_ + column, sums.first);
-    store(second_ + column, sums.second);
-  }
-
-  TM_INLINE void put(const Edge<F>& edge, typename F::Values terms) {
-    put(edge.column, edge.live ? terms : typename F::Values{});
-  }
+  TM_INLINE void put(const Edge<F>& edge, auto terms) { put(edge.column, only(edge.live, terms)); }
 
   TM_INLINE void finish() {}
+  TM_INLINE void next_row() { high_ += pitch_, low_ += pitch_; }
 
  private:
-  double *first_, *second_;
+  TM_INLINE double* second_at(int64_t column) const {
+    return F::kCompensated ? low_ + column : high_ + column + F::kLanes / 2;
+  }
+
+  double *high_, *low_;
+  int64_t pitch_;
 };
 
 template <class F>
 class RowSink<F, Sink::row> {
  public:
-  TM_INLINE RowSink(const Target& target, int64_t row)
-      : sums_(*target.sums), slot_(target.slot + row * target.slot_pitch) {}
+  TM_INLINE explicit RowSink(const Target& target)
+      : sums_(*target.sums), slot_(target.slot), pitch_(target.slot_pitch) {}
 
-  TM_INLINE void put(int64_t, typename F::Values terms) { add_terms<F>(lanes_, terms); }
+  TM_INLINE void put(int64_t, auto terms) { add_terms<F>(lanes_, terms); }
 
-  TM_INLINE void put(const Edge<F>& edge, typename F::Values terms) {
-    add_terms<F>(lanes_, edge.live ? terms : typename F::Values{});
+  TM_INLINE void put(const Edge<F>& edge, auto terms) {
+    add_terms<F>(lanes_, only(edge.live, terms));
   }
 
   TM_INLINE void finish() {
@@ -144,61 +191,17 @@ class RowSink<F, Sink::row> {
       sums_.high[slot_] = high;
       sums_.low[slot_] = low;
     } else {
-      const Doubles lanes = lanes_.first + lanes_.second;
-      double total = 0;
-      for (int lane = 0; lane < F::kLanes / 2; ++lane) total += lanes[lane];
-      sums_.high[slot_] += total;
+      sums_.high[slot_] += sum_of_lanes(lanes_.first + lanes_.second);
     }
   }
+
+  TM_INLINE void next_row() { slot_ += pitch_, lanes_ = DoublePair{}; }
 
  private:
   Sums& sums_;
-  int64_t slot_;
+  int64_t slot_, pitch_;
   DoublePair lanes_{};
 };
-
-// Rounds to odd at a float's precision, so that rounding on to 16 bits is like rounding once.
-TM_INLINE Doubles sticky(Doubles v) {
-  constexpr int64_t kDropped = (1 << (DBL_MANT_DIG - FLT_MANT_DIG)) - 1;
-  const Longs bits = as<Longs>(v);
-  return as<Doubles>((bits | ((bits & kDropped) + kDropped)) & ~kDropped);
-}
-
-template <class F>
-TM_INLINE typename F::Values rounded(const double* high, const double* low, int64_t slot) {
-  const auto first = load<Doubles>(high + slot);
-  if constexpr (F::kCompensated) {
-    return first - (0.0 - load<Doubles>(low + slot));  // unlike a sum, keeps the sign of a zero
-  } else {
-    const auto second = load<Doubles>(high + slot + F::kLanes / 2);
-    if constexpr (sizeof(typename F::Stored) == 2) return narrow({sticky(first), sticky(second)});
-    return narrow({first, second});
-  }
-}
-
-template <class F>
-void round_sums(const double* high, const double* low, int64_t count, char* out, int64_t stride,
-                bool accumulate) {
-  using Packed = typename F::Packed;
-  using Stored = typename F::Stored;
-  int64_t slot = 0;
-  for (; stride == sizeof(Stored) && slot + F::kLanes <= count; slot += F::kLanes) {
-    char* const address = out + slot * stride;
-    const auto sums = rounded<F>(high, low, slot);
-    store(address, accumulate ? added<F>(load<Packed>(address), sums) : F::encode(sums));
-  }
-  for (; slot < count; slot += F::kLanes) {
-    char* const address = out + slot * stride;
-    const int64_t lanes = count - slot < F::kLanes ? count - slot : F::kLanes;
-    Packed old{};
-    for (int lane = 0; accumulate && lane < lanes; ++lane) {
-      old[lane] = load<Stored>(address + lane * stride);
-    }
-    const auto sums = rounded<F>(high, low, slot);
-    const Packed next = accumulate ? added<F>(old, sums) : F::encode(sums);
-    for (int lane = 0; lane < lanes; ++lane) store<Stored>(address + lane * stride, next[lane]);
-  }
-}
 
 }  // namespace
 }  // namespace tensormap::kernels

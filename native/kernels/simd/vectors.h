@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -14,6 +15,7 @@
 #endif
 
 #define TM_INLINE [[gnu::always_inline]] inline
+#define TM_ALWAYS __attribute__((always_inline))  // for lambdas
 
 namespace tensormap::kernels {
 namespace {
@@ -40,6 +42,13 @@ using Halves = Vector<uint16_t, kBytes / 2>;  // as many lanes as Floats
 struct DoublePair {
   Doubles first, second;
 };
+
+// Calls body<k>() for k from 0 to n - 1.
+template <int n, class Body>
+TM_INLINE void unrolled(Body body) {
+  [&]<int... k>(std::integer_sequence<int, k...>)
+      TM_ALWAYS { (body.template operator()<k>(), ...); }(std::make_integer_sequence<int, n>{});
+}
 
 template <class To, class From>
 TM_INLINE To as(From from) {
@@ -71,6 +80,8 @@ TM_INLINE void prefetch(const char* base, int64_t offset) {
 
 // Each target defines:
 //   widen, narrow        Floats to and from doubles; narrow rounds to nearest
+//   load_doubles         kBytes / 8 floats from memory, widened
+//   multiply_add         a b + c in doubles, rounded once where the CPU can
 //   extend, truncate     Halves to and from the low 16 bits of Words whose high bits are 0
 //   from_half, to_half   float16, where the CPU converts it
 #if defined(TENSORMAP_AVX512)
@@ -84,6 +95,10 @@ TM_INLINE Floats narrow(DoublePair v) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_maskz_cvtpd_ps(0xff, v.first)),
                             _mm512_maskz_cvtpd_ps(0xff, v.second), 1);
 }
+TM_INLINE Doubles load_doubles(const char* p) {
+  return _mm512_maskz_cvtps_pd(0xff, load<__m256>(p));
+}
+TM_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
 TM_INLINE Words extend(Halves v) {
   return as<Words>(_mm512_maskz_cvtepu16_epi32(0xffff, as<__m256i>(v)));
 }
@@ -99,6 +114,8 @@ TM_INLINE DoublePair widen(Floats v) {
 TM_INLINE Floats narrow(DoublePair v) {
   return _mm256_set_m128(_mm256_cvtpd_ps(v.second), _mm256_cvtpd_ps(v.first));
 }
+TM_INLINE Doubles load_doubles(const char* p) { return _mm256_cvtps_pd(load<__m128>(p)); }
+TM_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
 TM_INLINE Words extend(Halves v) { return as<Words>(_mm256_cvtepu16_epi32(as<__m128i>(v))); }
 TM_INLINE Halves truncate(Words v) {
   const auto all = as<__m256i>(v);
@@ -114,6 +131,8 @@ TM_INLINE DoublePair widen(Floats v) {
   return {vcvt_f64_f32(vget_low_f32(v)), vcvt_high_f64_f32(v)};
 }
 TM_INLINE Floats narrow(DoublePair v) { return vcvt_high_f32_f64(vcvt_f32_f64(v.first), v.second); }
+TM_INLINE Doubles load_doubles(const char* p) { return vcvt_f64_f32(load<float32x2_t>(p)); }
+TM_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
 TM_INLINE Words extend(Halves v) { return vmovl_u16(v); }
 TM_INLINE Halves truncate(Words v) { return vmovn_u32(v); }
 TM_INLINE Floats from_half(Halves v) { return vcvt_f32_f16(as<float16x4_t>(v)); }
@@ -127,6 +146,10 @@ TM_INLINE DoublePair widen(Floats v) {
 TM_INLINE Floats narrow(DoublePair v) {
   return __builtin_convertvector(as<Vector<double, 32> >(v), Floats);
 }
+TM_INLINE Doubles load_doubles(const char* p) {
+  return __builtin_convertvector(load<Vector<float, 8> >(p), Doubles);
+}
+TM_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return a * b + c; }
 TM_INLINE Words extend(Halves v) { return __builtin_convertvector(v, Words); }
 TM_INLINE Halves truncate(Words v) { return __builtin_convertvector(v, Halves); }
 
@@ -151,6 +174,19 @@ TM_INLINE Halves to_half(Floats v) {
 }
 
 #endif
+
+// The sum of the lanes, by halves.
+template <int bytes = kBytes>
+TM_INLINE double sum_of_lanes(Vector<double, bytes> v) {
+  if constexpr (bytes == 16) {
+    return v[0] + v[1];
+  } else {
+    struct Split {
+      Vector<double, bytes / 2> low, high;
+    };
+    return sum_of_lanes<bytes / 2>(as<Split>(v).low + as<Split>(v).high);
+  }
+}
 
 // Stores past the cache, where the CPU can. Sixteen bytes at a time, because NumPy aligns no more.
 template <class V>

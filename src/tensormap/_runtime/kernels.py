@@ -22,18 +22,21 @@ def div_grad(
     out: Any = None,
     accumulate: bool = False,
     core_mask: int | None = None,
+    needs: Any = (True, True),
 ) -> Any:
     scope = current.get()
     if scope is None:
         try:
-            return _run_now(dy, x1, x2, out, accumulate, core_mask)
+            return _run_now(dy, x1, x2, out, accumulate, core_mask, needs)
         except TypeError:  # marks and futures are rare here, so they are looked for only now
             call = bind(_kernel, (dy, x1, x2), {"out": out})
             if not call.promised and not any(item.marked for item in call.tracked):
                 raise
-        call.kwargs.update(accumulate=accumulate, core_mask=core_mask)
+        call.kwargs.update(accumulate=accumulate, core_mask=core_mask, needs=needs)
         return call()
-    args, kwargs = _marked(dy, x1, x2, out=out, accumulate=accumulate, core_mask=core_mask)
+    args, kwargs = _marked(
+        dy, x1, x2, out=out, accumulate=accumulate, core_mask=core_mask, needs=needs
+    )
     wait = getattr(scope, "wait", None)
     if wait is None:  # a capture
         return scope.submit(_kernel, *args, **kwargs)
@@ -43,20 +46,28 @@ def div_grad(
         return bind(_kernel, args, kwargs)()
     gradients = scope.submit(_kernel, *args, **kwargs).result()
     for array in () if out is None else out:
-        wait(array)
+        if array is not None:
+            wait(array)
     return gradients if out is None else tuple(out)
 
 
 def _marked(
-    dy: Any, x1: Any, x2: Any, *, out: Any = None, accumulate: Any = False, core_mask: Any = None
+    dy: Any,
+    x1: Any,
+    x2: Any,
+    *,
+    out: Any = None,
+    accumulate: Any = False,
+    core_mask: Any = None,
+    needs: Any = (True, True),
 ) -> Arguments:
-    """All six arguments, in the order in which the native task reads them."""
+    """All seven arguments, in the order in which the native task reads them."""
     written = InOut if accumulate else Out
     out = _unmarked(out)
     if isinstance(out, tuple | list):
         out = tuple(written(_unmarked(array)) if array is not None else None for array in out)
     args = In(_unmarked(dy)), In(_unmarked(x1)), In(_unmarked(x2))
-    return args, {"out": out, "accumulate": accumulate, "core_mask": core_mask}
+    return args, {"out": out, "accumulate": accumulate, "core_mask": core_mask, "needs": needs}
 
 
 def _unmarked(value: Any) -> Any:
