@@ -1,129 +1,53 @@
-"""Tensors in `tm.div_grad`, and the operator `tensormap.torch.div`."""
+"""The operator `tensormap.torch.div`, run eagerly."""
 
 import itertools
+import subprocess
+import sys
+import weakref
 
 import numpy as np
 import pytest
-from kernels.oracle import PATTERNS, any_finite, check, few_extremes, inputs, moderate
-
-import tensormap as tm
+from kernels.oracle import NEEDS, PATTERNS, any_finite, inputs
 
 torch = pytest.importorskip("torch")
 
-from tensormap._kernels import formula  # noqa: E402
+from kernels.torch_oracle import SHAPES, check_backward, leaves, tensor  # noqa: E402
+
 from tensormap.torch import div  # noqa: E402
 
-SHAPES = [((3, 4), (3, 4)), ((3, 1), (4,)), ((), (2, 3)), ((2, 3, 2), (3, 1)), ((), ())]
 
-
-def tensor(array):
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def check_tensors(gradients, *arrays):
-    assert all(type(g) is torch.Tensor and g.dtype == tensor(arrays[0]).dtype for g in gradients)
-    bits = getattr(torch, f"int{8 * arrays[0].itemsize}")
-    check([g.view(bits).numpy().view(arrays[0].dtype) for g in gradients], *arrays)
-
-
-def leaves(shapes, dtype="float64"):
-    return [tensor(array).requires_grad_() for array in inputs(*shapes, dtype)[1:]]
-
-
-def test_tensors_in_give_tensors_out(dtype):
-    for shapes in *SHAPES, ((300, 0), (1,)), ((300, 300), (300,)):
-        arrays = inputs(*shapes, dtype)
-        check_tensors(tm.div_grad(*map(tensor, arrays)), *arrays)
-
-
-def test_strided_tensors_and_out():
-    dy, x1, x2 = inputs((20, 20), (20, 1), "float32")
-    out = torch.zeros(20, 40)[:, 1::2].T, torch.zeros(21, 1)[1:]
-    returned = tm.div_grad(tensor(dy).T, tensor(x1), tensor(x2), out=out)
-    assert all(a is b for a, b in zip(returned, out, strict=True))
-    check([x.numpy() for x in out], dy.T, x1, x2)
-
-
-@pytest.mark.parametrize(
-    ("make", "error", "message"),
-    [
-        (lambda: torch.ones(3, device="meta"), ValueError, "x2 is on device meta"),
-        (lambda: torch.ones(3).to_sparse(), TypeError, "x2 is a sparse"),
-        (lambda: torch.ones(3, dtype=torch.int16), TypeError, "x2 has dtype int16"),
-        (lambda: torch.ones(3).bfloat16(), TypeError, "x2 has dtype bfloat16, but dy has float32"),
-        (lambda: torch.ones(3, dtype=torch.cfloat).conj().imag, ValueError, "x2 is a lazily neg"),
-    ],
-)
-def test_unreadable_tensors_are_refused(make, error, message):
-    with pytest.raises(error, match=message):
-        tm.div_grad(torch.ones(3), torch.ones(3), make())
-
-
-def test_autograd_is_not_written_behind():
-    x, saved = torch.ones(3, requires_grad=True), torch.ones(3)
-    with pytest.raises(ValueError, match="output dx1 requires grad"):
-        tm.div_grad(saved, saved, saved, out=(x, torch.ones(3)))
-    with pytest.raises(ValueError, match="output dx2 overlaps itself"):
-        tm.div_grad(saved, saved, saved, out=(saved, torch.ones(1).expand(3)))
-    other = torch.ones(3)
-    y = (x * other).sum()
-    tm.div_grad(saved, saved, saved, out=(other, torch.ones(3)))
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        y.backward()
-
-
-def test_flushing_subnormals_in_torch_does_not_reach_the_kernel():
-    dy = np.full(100_000, 1e-42, np.float32)
-    one = np.ones_like(dy)
-    try:
-        if not torch.set_flush_denormal(True):
-            pytest.skip("this CPU has no such mode")
-        dx1, _ = tm.div_grad(dy, one, one)
-        assert not (dy * one).view(np.int32).any()
-    finally:
-        torch.set_flush_denormal(False)
-    assert (dx1 == dy).all()
-
-
-def test_backward_is_the_kernel(dtype):
+@pytest.mark.parametrize("needs", NEEDS)
+def test_the_accuracy_table(dtype, needs):
     for shapes in PATTERNS:
-        arrays = inputs(*shapes, dtype, any_finite)
-        dy, a, b = map(tensor, arrays)
-        y = div(a.requires_grad_(), b.requires_grad_())
-        torch.testing.assert_close(y, a / b, rtol=0, atol=0, equal_nan=True)
-        check_tensors(torch.autograd.grad(y, (a, b), dy), *arrays)
-
-
-@pytest.mark.parametrize("draw", [moderate, any_finite, few_extremes])
-def test_formula_for_other_devices(dtype, draw):
-    for shapes in *PATTERNS, *SHAPES, ((300, 0), (1,)):
-        arrays = inputs(*shapes, dtype, draw)
-        check_tensors(formula.div_grad(*map(tensor, arrays)), *arrays)
-
-
-def test_formula_cancels_terms_beyond_the_range():
-    _, dx2 = formula.div_grad(torch.tensor([1.0, -1]), torch.ones(2), torch.tensor(1e-20))
-    assert dx2 == 0
-
-
-def test_other_devices_are_sent_to_the_formula():
-    arrays = inputs((5, 7), (7,), "float32", any_finite)
-    on_cuda = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-    operator = torch.ops.tensormap.div_grad.default
-    check_tensors(operator.redispatch(on_cuda, *map(tensor, arrays)), *arrays)
+        check_backward(div, inputs(*shapes, dtype, any_finite), needs)
 
 
 @pytest.mark.parametrize("shapes", SHAPES)
-def test_gradcheck(shapes):
-    assert torch.autograd.gradcheck(div, leaves(shapes), check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(div, leaves(shapes), check_fwd_over_rev=True)
+@pytest.mark.parametrize("needs", NEEDS)
+def test_gradcheck(shapes, needs):
+    pair = [x.requires_grad_(needed) for x, needed in zip(leaves(shapes), needs, strict=True)]
+    batched = {"check_batched_grad": True}
+    assert torch.autograd.gradcheck(
+        div, pair, check_forward_ad=True, check_batched_forward_grad=True, **batched
+    )
+    assert torch.autograd.gradgradcheck(div, pair, check_fwd_over_rev=True, **batched)
 
 
-def test_gradcheck_of_the_bare_operator():
-    assert torch.autograd.gradcheck(torch.ops.tensormap.div, leaves(SHAPES[1]))
+def test_gradcheck_of_the_bare_operators():
+    assert torch.autograd.gradcheck(
+        torch.ops.tensormap.div, leaves(SHAPES[1]), check_forward_ad=True
+    )
     assert torch.autograd.gradgradcheck(torch.ops.tensormap.div, leaves(SHAPES[1]))
+    dy = torch.rand(3, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(torch.ops.tensormap.div_grad, (dy, *leaves(SHAPES[1])))
+
+
+def test_the_bare_operator_checks_its_arguments():
+    x = torch.ones(3)
+    with pytest.raises(TypeError, match=r"torch\.float16, but must have one floating-point dtype"):
+        torch.ops.tensormap.div_grad(x, x, x.half())
+    with pytest.raises(ValueError, match="do not broadcast"):
+        torch.ops.tensormap.div_grad(x, x, x[:2])
 
 
 def test_opcheck():
@@ -147,16 +71,6 @@ def test_function_transforms():
     torch.testing.assert_close(results(div), results(torch.div))
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compile(backend):
-    compiled = torch.compile(lambda a, b: div(div(a, 1), b), fullgraph=True, backend=backend)
-    arrays = inputs((8, 16), (16,), "float32", any_finite)
-    dy, a, b = map(tensor, arrays)
-    y = compiled(a.requires_grad_(), b.requires_grad_())
-    check_tensors(torch.autograd.grad(y, (a, b), dy), *arrays)
-
-
 def test_promotes_as_torch_does():
     dtypes = torch.float16, torch.bfloat16, torch.float64, torch.int32
     operands = [3, 0.5, *(torch.full(shape, 2, dtype=t) for t in dtypes for shape in [(), (2,)])]
@@ -165,13 +79,6 @@ def test_promotes_as_torch_does():
     a, b = torch.ones(2, dtype=torch.float16, requires_grad=True), torch.full((2,), 4.0)
     div(a, b).sum().backward()
     assert (a.grad.dtype, a.grad.tolist()) == (torch.float16, [0.25, 0.25])
-
-
-def test_div_refuses_what_it_cannot_differentiate():
-    with pytest.raises(TypeError, match="b must be a tensor or a real number, not ndarray"):
-        div(torch.ones(2), np.ones(2))
-    with pytest.raises(TypeError, match="complex64"):
-        div(torch.ones(2, dtype=torch.cfloat), 2)
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
@@ -184,29 +91,182 @@ def test_a_scalar_divisor_is_not_rounded_to_16_bits(half):
     assert temperature.grad.item() == pytest.approx(-3e6)
 
 
-def test_transforms_inside_a_compiled_function():
-    a, b = (x.detach() for x in leaves(((4,), (4,))))
-
-    def by_jvp(divide):
-        return torch.func.jvp(divide, (a, b), (a, -b))
-
-    def by_duals(divide):
-        ad = torch.autograd.forward_ad
-        with ad.dual_level():
-            return ad.unpack_dual(divide(a, ad.make_dual(b, a))).tangent
-
-    def by_grad(divide):
-        return torch.func.grad(lambda b: divide(a, b).sum())(b)
-
-    for derive in by_jvp, by_duals, by_grad:
-        compiled = torch.compile(derive, backend="aot_eager")
-        torch.testing.assert_close(compiled(div), derive(torch.div))
+def test_div_refuses_what_torch_does():
+    with pytest.raises(TypeError, match="b must be a tensor or a real number, not ndarray"):
+        div(torch.ones(2), np.ones(2))
+    with pytest.raises(RuntimeError, match="must match the size"):
+        div(torch.ones(2), torch.ones(3, requires_grad=True))
 
 
-def test_a_refused_call_does_not_spoil_a_saved_tensor():
-    x, saved = torch.ones(3, requires_grad=True), torch.full((3,), 2.0)
-    y = (x * saved).sum()
-    with pytest.raises(ValueError, match="output dx2 has shape"):
-        tm.div_grad(saved, saved, saved, out=(saved, torch.ones(4)))
-    y.backward()
-    assert x.grad.tolist() == [2, 2, 2]
+@pytest.mark.parametrize("divisor", [8.0, torch.full((3,), 8.0), torch.full((2, 3), 8.0)])
+def test_the_dividend_is_not_kept_for_its_own_gradient(divisor):
+    x = torch.ones(3, requires_grad=True)
+    h = x * 2
+    y, alive = div(h, divisor), weakref.ref(h.untyped_storage())
+    h.add_(1)
+    del h
+    assert alive() is None
+    y.sum().backward()
+    assert x.grad.tolist() == [y.numel() / 12] * 3
+
+
+def test_changing_an_input_that_is_needed_raises():
+    a, b = leaves(SHAPES[1])
+    h = a * 2
+    y = div(h, b)
+    h.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_the_first_derivative_keeps_its_range_however_it_is_taken():
+    a, b, dy = torch.tensor([1.0]), torch.tensor([1e-20]), torch.tensor([1e-10])
+    leaf = b.clone().requires_grad_()
+    results = [
+        torch.autograd.grad(div(1, leaf), leaf, dy, create_graph=True)[0],
+        torch.autograd.grad(div(a, leaf), leaf, dy[None], is_grads_batched=True)[0],
+        torch.autograd.grad(torch.vmap(div)(a, leaf), leaf, dy)[0],
+        torch.func.vjp(div, a, b)[1](dy)[1],
+        torch.func.jvp(lambda b: div(a, b), (b,), (dy,))[1],
+    ]
+    assert [result.item() for result in results] == pytest.approx([-1e30] * len(results))
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+def backward(y, *wanted):
+    return y, torch.autograd.grad(y.abs().sum(), wanted)
+
+
+def output_changed_in_place(divide, a, b):
+    return backward(divide(a, b).add_(1), a, b)
+
+
+def dividend_changed_under_a_transform(divide, a, b):
+    def loss(a):
+        h = a * 2
+        y = divide(h, b.detach())
+        h.add_(1)
+        return y.sum()
+
+    return torch.func.grad(loss)(a.detach()), torch.vmap(torch.func.grad(loss))(a.detach())
+
+
+def resized_gradients(divide, a, b):
+    divide(a, b).sum().backward()
+    for x in a, b:
+        x.grad.resize_(1000)
+    return a.grad[: a.numel()], b.grad[: b.numel()]
+
+
+def into_out(divide, a, b):
+    out = torch.empty(0)
+    assert divide(a.detach(), b.detach(), out=out) is out
+    return out
+
+
+def under_autocast(divide, a, b):
+    with torch.autocast("cpu"):
+        return backward(divide(a @ a.T, b[:3]) + divide(a @ a.T, (a @ a.T).sum()), a, b)
+
+
+def in_inference_mode(divide, a, b):
+    with torch.inference_mode():
+        return divide(a + 1, b)
+
+
+def checkpointed(divide, a, b):
+    from torch.utils.checkpoint import checkpoint
+
+    return [backward(checkpoint(divide, a, b, use_reentrant=False), a, b)]
+
+
+def subclassed(divide, a, b):
+    y = divide(a.as_subclass(Subclass), b)
+    assert type(y) is Subclass
+    return backward(y, a, b)
+
+
+def on_the_meta_device(divide, a, b):
+    a, b = a.to("meta"), b.to("meta")
+    return [tuple(g.shape) for g in backward(divide(a, b), a, b)[1]]
+
+
+def nested(divide, a, b):
+    rows = torch.nested.as_nested_tensor([a, a[:2]], layout=torch.jagged)
+    return backward(divide(rows, b.detach()).values(), a)
+
+
+def with_negated_views(divide, a, b):
+    z = torch.complex(a, a).conj()
+    return torch.autograd.grad(divide(z.imag, b), (a, b), z.imag.detach())
+
+
+USES = {
+    "rounding_mode": lambda divide, a, b: [
+        backward(divide(a, b, rounding_mode=mode), a, b) for mode in ("floor", "trunc", None)
+    ],
+    "complex": lambda divide, a, b: [
+        backward(divide(p, q), a, b) for p, q in [(a * 1j, b), (a, b + 1j), (a * 1j, b + 1j)]
+    ],
+    "numbers": lambda divide, a, b: [
+        (backward(divide(x, b), b), backward(divide(a, x), a))
+        for x in (2j, True, np.float32(3), np.int64(2), 1e60)
+    ],
+    "integers": lambda divide, a, b: (backward(divide(a.int(), b), b), divide(7, b.int() + 3)),
+    "sparse": lambda divide, a, b: backward(divide(a.to_sparse(), b[0].detach()).to_dense(), a),
+    "itself": lambda divide, a, b: backward(divide(a, a) + a, a),
+    "empty": lambda divide, a, b: backward(divide(a[:0], b), a, b),
+    "functionalize": lambda divide, a, b: torch.func.functionalize(divide)(a, b),
+    "vmap_of_mixed_types": lambda divide, a, b: torch.vmap(divide)(a, b[:3].double()),
+    "vectorized_hessian": lambda divide, a, b: torch.autograd.functional.hessian(
+        lambda a, b: divide(a, b).square().sum(), (a, b), vectorize=True
+    ),
+} | {
+    use.__name__: use
+    for use in (
+        output_changed_in_place,
+        dividend_changed_under_a_transform,
+        resized_gradients,
+        into_out,
+        under_autocast,
+        in_inference_mode,
+        checkpointed,
+        subclassed,
+        on_the_meta_device,
+        nested,
+        with_negated_views,
+    )
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_what_works_with_torch_div_works(name):
+    ours, theirs = (USES[name](f, *leaves(((3, 4), (4,)), "float32")) for f in (div, torch.div))
+    tolerance = 0.05 if name == "under_autocast" else 1e-5
+    torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def test_the_backward_pass_runs_on_torchs_threads():
+    script = """
+import os, torch, tensormap.torch
+a, b = (torch.ones(2**20, requires_grad=True) for _ in "ab")
+for threads in 1, 3:
+    torch.set_num_threads(threads)
+    torch.div(a, b).sum().backward()
+    before = os.listdir("/proc/self/task")
+    assert torch.autograd.grad(tensormap.torch.div(a, b).sum(), b)[0].eq(-1).all()
+    assert os.listdir("/proc/self/task") == before
+"""
+    if "OpenMP" not in torch.__config__.parallel_info():
+        pytest.skip("this torch has a thread pool of its own")
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
+
+
+def test_the_same_bits_without_openmp(monkeypatch):
+    a, b = leaves(((300, 400), (400,)), "float32")
+    expected = backward(div(a, b), a, b)
+    monkeypatch.setattr("tensormap._kernels.tensors._openmp", lambda: 0)
+    torch.testing.assert_close(backward(div(a, b), a, b), expected, rtol=0, atol=0)
