@@ -1,6 +1,6 @@
-"""DivGrad against JAX, PyTorch and NumPy, and against the speed of memory.
+"""DivGrad against JAX, PyTorch, NumPy, Numba and inductor, and against the speed of memory.
 
-The `peers` section also draws build/div-grad.svg.
+The `peers` section also draws build/div-grad.svg. TENSORMAP_ISA=avx2 narrows our kernel alone.
 """
 
 import ctypes
@@ -12,6 +12,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from div_grad_rivals import FUSED, LIBRARIES  # isort: skip
+
 import harness
 import jax
 import matplotlib
@@ -22,6 +24,7 @@ from harness import best_times, duration, table, verdict
 from matplotlib.figure import Figure
 
 import tensormap as tm
+from tensormap._kernels import instruction_set
 
 HERE = Path(__file__).parent
 CHART = HERE.parent / "build" / "div-grad.svg"
@@ -38,8 +41,14 @@ CASES = {
     "(4096,1) by (1,4096)": ((4096, 1), (1, 4096)),
     "(2²²,3) by (3,)": ((2**22, 3), (3,)),
     "(2²²,3) by (2²²,1)": ((2**22, 3), (2**22, 1)),
+    "(999,1003)": ((999, 1003), (999, 1003)),
+    "(3001,777) by (777,)": ((3001, 777), (777,)),
+    "(30001,77) by (30001,1)": ((30001, 77), (30001, 1)),
+    "(1500,1) by (1,1700)": ((1500, 1), (1, 1700)),
+    "(10⁶,4) by (10⁶,1)": ((10**6, 4), (10**6, 1)),
 }
-EVERY_CASE, GEOMETRIC_MEAN, AGAINST_JAX = 1.5, 4.0, 2.0
+# Against the fastest of these: the geometric mean, and the least ratio in any case.
+TARGETS = (LIBRARIES, 4, 2), (FUSED, 1.5, 0.95), (LIBRARIES | FUSED, None, None)
 
 
 def inputs(shape1, shape2, dtype):
@@ -50,75 +59,44 @@ def inputs(shape1, shape2, dtype):
     return [array.astype(dtype, copy=False) for array in (dy, x1, x2)]
 
 
-@jax.jit
-def jax_div_grad(dy, x1, x2):
-    return jax.vjp(jax.numpy.divide, x1, x2)[1](dy)
-
-
-def with_jax(dy, x1, x2):
-    arrays = jax.device_put((dy, x1, x2), jax.devices("cpu")[0])
-    return lambda: jax.block_until_ready(jax_div_grad(*arrays))
-
-
-def with_torch(dy, x1, x2):
-    def tensor(array):
-        if array.dtype == ml_dtypes.bfloat16:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
-
-    leaves = tensor(x1).requires_grad_(), tensor(x2).requires_grad_()
-    return partial(torch.autograd.grad, torch.div(*leaves), leaves, tensor(dy), retain_graph=True)
-
-
-def with_numpy(dy, x1, x2):
-    """The fewest passes and temporaries that NumPy allows."""
-
-    def axes_summed_for(x):
-        padded = (1,) * (dy.ndim - x.ndim) + x.shape
-        return tuple(axis for axis in range(dy.ndim) if padded[axis] != dy.shape[axis])
-
-    axes1, axes2 = axes_summed_for(x1), axes_summed_for(x2)
-
-    def run():
-        dx1 = dy / x2
-        dx2 = dx1 * x1
-        if axes1:
-            dx1 = dx1.sum(axes1).reshape(x1.shape)
-        if axes2:
-            dx2 = dx2.sum(axes2).reshape(x2.shape)
-        dx2 /= x2
-        return dx1, np.negative(dx2, out=dx2)
-
-    return run
-
-
 def with_tensormap(dy, x1, x2):
     return partial(tm.div_grad, dy, x1, x2)
 
 
-CONTENDERS = {
-    "tensormap": with_tensormap,
-    "JAX": with_jax,
-    "PyTorch": with_torch,
-    "NumPy": with_numpy,
-}
+CONTENDERS = {"tensormap": with_tensormap, **LIBRARIES, **FUSED}
 
 
-def race(arrays):
-    return best_times({name: prepare(*arrays) for name, prepare in CONTENDERS.items()})
+def prepared(arrays, names=CONTENDERS):
+    calls = {name: CONTENDERS[name](*arrays) for name in names}
+    return {name: call for name, call in calls.items() if call}
 
 
-def speedup(times):
-    return min(time for name, time in times.items() if name != "tensormap") / times["tensormap"]
+def as_doubles(array):
+    return np.asarray(array.double() if isinstance(array, torch.Tensor) else array, np.float64)
 
 
-def race_table(title, races, target):
+def race(arrays, names=CONTENDERS):
+    calls = prepared(arrays, names)
+    # The fused kernels are written here, so see that they do the work.
+    for name in calls.keys() & FUSED:
+        for got, ours in zip(calls[name](), calls["tensormap"](), strict=True):
+            got, ours = (as_doubles(x.reshape(-1)[::101]) for x in (got, ours))
+            assert np.abs(got - ours).max() <= 0.02 * np.abs(ours).max(), name
+    return best_times(calls)
+
+
+def speedup(times, rivals=None):
+    """Against the fastest of `rivals`, or of all."""
+    names = times.keys() & rivals if rivals else times.keys() - {"tensormap"}
+    return min(times[name] for name in names) / times["tensormap"]
+
+
+def race_table(title, races, names=CONTENDERS):
     def row(case, dtype, times):
-        ratio = speedup(times)
-        return case, dtype, *map(duration, times.values()), f"{ratio:.1f}x", verdict(ratio > target)
+        cells = (duration(times[name]) if name in times else "" for name in names)
+        return case, dtype, *cells, f"{speedup(times):.2f}x"
 
-    header = "Case", "dtype", *CONTENDERS, "Against the fastest", f"Target {target:g}x"
-    table(title, header, (row(*result) for result in races))
+    table(title, ("Case", "dtype", *names, "Against the fastest"), (row(*each) for each in races))
 
 
 def peers():
@@ -130,22 +108,36 @@ def peers():
                 results[case, dtype] = times = race(inputs(*shapes, dtype))
                 yield case, dtype, times
 
-    race_table("Against peers, all allocating their outputs", races(), EVERY_CASE)
-    ratios = {key: speedup(times) for key, times in results.items()}
-    times = results["1024²", "float32"]
-    summary = [
-        ("geometric mean", statistics.geometric_mean(ratios.values()), GEOMETRIC_MEAN),
-        ("1024² float32 against JAX", times["JAX"] / times["tensormap"], AGAINST_JAX),
-    ]
-    rows = (
-        (name, f"{got:.1f}x", f"{goal:g}x", verdict(got >= goal)) for name, got, goal in summary
-    )
-    table("Overall", ("Measure", "Ratio", "Target", ""), rows)
-    draw(ratios, CHART)
+    def summary():
+        for rivals, mean_target, least_target in TARGETS:
+            ratios = [speedup(times, rivals) for times in results.values()]
+            mean, least = statistics.geometric_mean(ratios), min(ratios)
+            for measure, got, goal in ("mean", mean, mean_target), ("least", least, least_target):
+                judged = (f"{goal:g}x", verdict(got >= goal)) if goal else ("", "")
+                yield ", ".join(rivals), measure, f"{got:.2f}x", *judged
+
+    race_table(f"On {instruction_set()}, all allocating their outputs", races())
+    header = "Against the fastest of", "Over the cases", "Ratio", "Target", ""
+    table("Overall; means are geometric", header, summary())
+    draw({key: speedup(times) for key, times in results.items()}, CHART)
+
+
+def one_gradient():
+    def row(case, dtype):
+        call = with_tensormap(*inputs(*CASES[case], dtype))
+        needs = {"both": (True, True), "dx1": (True, False), "dx2": (False, True)}
+        times = best_times({name: partial(call, needs=pair) for name, pair in needs.items()}, 9)
+        ratios = [times["both"] / times[name] for name in ("dx1", "dx2")]
+        cells = (f"{ratio:.2f}x" for ratio in ratios)
+        return case, dtype, duration(times["both"]), *cells, verdict(min(ratios) >= 1.25)
+
+    same = [case for case, (first, second) in CASES.items() if first == second]
+    header = "Case", "dtype", "Both", "dx1 alone", "dx2 alone", "Target 1.25x"
+    table("One gradient against both", header, (row(c, dtype) for dtype in DTYPES for c in same))
 
 
 def draw(ratios, path):
-    figure = Figure(figsize=(8, 5.2), layout="constrained")
+    figure = Figure(figsize=(8, 6.6), layout="constrained")
     axes = figure.subplots()
     rows = np.arange(len(CASES))
     for dtype, shift, colour in zip(DTYPES, (-0.2, 0.2), ("#0072b2", "#e69f00"), strict=True):
@@ -156,7 +148,7 @@ def draw(ratios, path):
     axes.set_yticks(rows, CASES)
     axes.set_ylim(len(CASES) - 0.4, -0.6)
     axes.margins(x=0.08)
-    axes.set_xlabel("speed against the fastest of JAX, PyTorch and NumPy (longer is better)")
+    axes.set_xlabel("speed against the fastest of JAX, PyTorch, NumPy, Numba and inductor")
     axes.set_title(f"tm.div_grad on {harness.hardware()}", loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
@@ -166,14 +158,16 @@ def draw(ratios, path):
 
 
 def strided():
+    names = "tensormap", *LIBRARIES, "inductor"
+
     def races():
         for dtype in DTYPES:
             dy, x1, x2 = inputs(SQUARE, SQUARE, dtype)
             repeated = np.lib.stride_tricks.as_strided(dy, SQUARE, (0, 0))
-            yield "transposed", dtype, race((dy.T, x1, x2))
-            yield "stride 0", dtype, race((repeated, x1, x2))
+            yield "transposed", dtype, race((dy.T, x1, x2), names)
+            yield "stride 0", dtype, race((repeated, x1, x2), names)
 
-    race_table("A strided dy, 4096² (JAX has no strides, so it gets a dense copy)", races(), 1)
+    race_table("A strided dy, 4096² (JAX has no strides, so it gets a dense copy)", races(), names)
 
 
 def movers():
@@ -240,6 +234,7 @@ def memory():
     table("Peak memory beyond inputs and outputs", header, rows)
 
 
+COMPARED = "tensormap", *LIBRARIES
 HARD_CASES = [
     ("float16", 0.01, 1, 0.001),
     ("float16", 0, 1, 0.001),
@@ -251,9 +246,7 @@ HARD_CASES = [
 
 
 def dx2_of_each(arrays):
-    for prepare in CONTENDERS.values():
-        dx2 = prepare(*arrays)()[1]
-        yield np.asarray(dx2.double() if isinstance(dx2, torch.Tensor) else dx2).astype(np.float64)
+    return (as_doubles(call()[1]) for call in prepared(arrays, COMPARED).values())
 
 
 def exact_dx2(arrays):
@@ -281,16 +274,16 @@ def whole_range_row(dtype):
 
 @np.errstate(all="ignore")
 def accuracy():
-    header = "dtype", "dy, x1, x2", "Exact dx2", *CONTENDERS
+    header = "dtype", "dy, x1, x2", "Exact dx2", *COMPARED
     table("Hard cases", header, (hard_case_row(*case) for case in HARD_CASES))
     with jax.enable_x64():
         table(
             "Random bit patterns whose dx2 is a normal number: share off by more than 3 ULP",
-            ("dtype", *CONTENDERS, "tensormap's worst, in ULP"),
+            ("dtype", *COMPARED, "tensormap's worst, in ULP"),
             map(whole_range_row, ("float16", "bfloat16", "float32", "float64")),
         )
 
 
 if __name__ == "__main__":
-    sections = peers, strided, bandwidth, memory, accuracy
+    sections = peers, one_gradient, strided, bandwidth, memory, accuracy
     harness.main({section.__name__: section for section in sections}, __doc__)
