@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensormap VERSION ${version} LANGUAGES C CXX)
 
 option(TENSORMAP_PYTHON "Build the Python extension" OFF)
+option(TENSORMAP_MAP_ONLY "Build only tensormap::map, which needs no threads" OFF)
 option(TENSORMAP_TESTS "Build the native tests" OFF)
 option(TENSORMAP_WERROR "Treat warnings as errors" OFF)
 set(TENSORMAP_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
@@ -26,21 +27,23 @@ if(TENSORMAP_SANITIZE)
   add_link_options(-fsanitize=${TENSORMAP_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-
 # What every target of ours compiles with.
 add_library(tensormap_options INTERFACE)
 target_include_directories(tensormap_options INTERFACE native include)
 target_compile_definitions(tensormap_options INTERFACE TENSORMAP_VERSION="${PROJECT_VERSION}")
 target_compile_options(tensormap_options INTERFACE
   -Wall -Wextra -Wshadow $<$<BOOL:${TENSORMAP_WERROR}>:-Werror>)
-target_link_libraries(tensormap_options INTERFACE Threads::Threads)
+
+include(cmake/map.cmake)
+if(TENSORMAP_MAP_ONLY)
+  return()
+endif()
+find_package(Threads REQUIRED)
 
 # The layers, with no Python in them. The library and the extension each link their own copy.
-file(GLOB core_sources CONFIGURE_DEPENDS
-  native/platform/*.cpp native/layout/*.cpp native/map/*.cpp native/scheduler/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS native/platform/*.cpp native/scheduler/*.cpp)
 add_library(tensormap_core STATIC ${core_sources})
-target_link_libraries(tensormap_core PUBLIC tensormap_options)
+target_link_libraries(tensormap_core PUBLIC tensormap_options tensormap_map Threads::Threads)
 add_subdirectory(native/kernels)
 
 include(cmake/library.cmake)

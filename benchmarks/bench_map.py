@@ -7,6 +7,7 @@ import os
 import random
 import shlex
 import subprocess
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -27,7 +28,8 @@ def timer() -> Path:
     program = ROOT / "build" / "map_timer"
     sources = [ROOT / "benchmarks/map_timer.cpp"]
     sources += [*ROOT.glob("native/layout/*.cpp"), *ROOT.glob("native/map/*.cpp")]
-    sources += [ROOT / f"native/capi/{name}.cpp" for name in ("error", "guard", "map", "view")]
+    names = "error", "guard", "map", "tensor", "view"
+    sources += [ROOT / f"native/capi/{name}.cpp" for name in names]
     inputs = [*sources, *(header for source in sources for header in source.parent.glob("*.h"))]
     if not program.exists() or program.stat().st_mtime < max(p.stat().st_mtime for p in inputs):
         program.parent.mkdir(exist_ok=True)
@@ -189,8 +191,8 @@ STENCILS = {
 def stencil() -> None:
     table(
         "`tm_map_add_task` with three reads and a write, 1,024 tasks live",
-        ("Tiles", "Time per task"),
-        ((name, duration(*native("stencil", *case))) for name, case in STENCILS.items()),
+        ("Tiles", "With `retire`", "With `finish`"),
+        ((name, *map(duration, native("stencil", *case))) for name, case in STENCILS.items()),
     )
 
 
@@ -203,6 +205,79 @@ def memory() -> None:
 
     header = "Capacity", "Filled by", "Resident", "Allocated", "Resident: 256 at most"
     table("Bytes per entry with 1,000,000 live 2-D tiles", header, rows())
+
+
+def fixed() -> None:
+    capacities = 1024, 1025, 3000, 65_536, 1_000_000
+
+    def rows() -> Iterator[Sequence[object]]:
+        for method in METHODS:
+            sizes = [tm.TensorMap(count, method).stats()["memory"] / count for count in capacities]
+            yield f'`"{method}"`', *(f"{size:.0f}" for size in sizes), verdict(max(sizes) <= 512)
+
+    header = "Method", *(f"{count:,}" for count in capacities), "512 at most"
+    table("Bytes allocated per entry of a fixed map, by capacity", header, rows())
+    header = "A write that replaces an entry", "One that is refused"
+    table("`tm_map_add_task` on a full map", header, [[*map(duration, native("full"))]])
+
+
+def straggler() -> None:
+    def rows() -> Iterator[Sequence[object]]:
+        for by_finish, name in enumerate(("`retire`, no capacity", "`finish`, capacity 512")):
+            live, time = native("straggler", by_finish)
+            yield name, f"{live:,.0f}", duration(time), verdict(live == 0) if by_finish else ""
+
+    header = "Freed by", "Finished tasks that stay live", "Time per task", "None"
+    table("2,000 tasks behind one that never ends", header, rows())
+
+
+def derive() -> None:
+    def rows() -> Iterator[Sequence[object]]:
+        for side in 8, 32, 128:
+            alone, both = native("derive", side)
+            cells = duration(alone), duration(both), f"{both / alone:.2f}x"
+            yield f"{side * side:,}", *cells, verdict(both < 2 * alone)
+
+    header = "Live tiles", "Lookup of a ready view", "`tm_tensor_view` too", "Ratio", "Under 2x"
+    table("Deriving a tile and looking it up, from C", header, rows())
+
+
+# The reads and writes of task k.
+CROWDS: dict[str, Callable[[np.ndarray, int], tuple[list[np.ndarray], list[np.ndarray]]]] = {
+    "write `a[k:, k:]`": lambda a, k: ([], [a[k:, k:]]),
+    "read `a`, write `a[k]`": lambda a, k: ([a], [a[k]]),
+    "read `a[:k]`, write `a[k]`": lambda a, k: ([a[:k]], [a[k]]),
+    "write `a[:k]`": lambda a, k: ([], [a[:k]]),
+}
+
+
+def crowds() -> None:
+    matrix = np.empty((10_001, 10_001), np.int8)
+
+    def in_map(tasks: Sequence[tuple[list[np.ndarray], list[np.ndarray]]]) -> None:
+        deps = tm.TensorMap()
+        deps.add_task(0, writes=[matrix])
+        each(deps.add_task, range(1, len(tasks) + 1), *zip(*tasks, strict=True))()
+
+    def in_runtime(tasks: Sequence[tuple[list[np.ndarray], list[np.ndarray]]]) -> None:
+        submitted = threading.Event()
+        with tm.Runtime(2) as rt:
+            rt.submit(lambda _: submitted.wait(60), matrix)
+            for reads, writes in tasks:
+                rt.submit(lambda *_: None, *map(tm.In, reads), *writes)
+            submitted.set()
+
+    def cell(run: Callable[..., None], name: str) -> str:
+        tasks = [CROWDS[name](matrix, k) for k in range(1, 10_001)]
+        calls = {str(n): functools.partial(run, tasks[:n]) for n in (1000, 10_000)}
+        few, many = best_times(calls, rounds=3, seconds=0.02).values()
+        return f"{duration(few)} → {duration(many)}: {many / few:.0f}x, {verdict(many <= 20 * few)}"
+
+    table(
+        "1,000 → 10,000 tasks behind one slow task; 20x at most",
+        ("Task k", "`TensorMap.add_task`", "`Runtime.submit`, and running them"),
+        ((name, cell(in_map, name), cell(in_runtime, name)) for name in CROWDS),
+    )
 
 
 def flat() -> None:
@@ -261,5 +336,6 @@ def methods() -> None:
 
 
 if __name__ == "__main__":
-    sections = overlaps, methods, scaling, chain, stencil, memory, flat
+    sections = [overlaps, methods, scaling, chain, derive, stencil, crowds, straggler]
+    sections += [memory, fixed, flat]
     main({section.__name__: section for section in sections}, __doc__)

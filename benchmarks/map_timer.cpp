@@ -15,6 +15,7 @@
 
 #include "capi/map.h"
 #include "capi/view.h"
+#include "tensormap/tensor.h"
 
 namespace {
 
@@ -128,7 +129,8 @@ class Stencil {
  public:
   static constexpr uint64_t kWindow = 1024;
 
-  Stencil(int64_t width, bool columns) : width_(width), ndim_(columns ? 2 : 1) {
+  Stencil(int64_t width, bool columns, bool finish = false)
+      : width_(width), ndim_(columns ? 2 : 1), finish_(finish) {
     strides_[0] = columns ? (width + 2) * 64 * 8 : 8;
   }
 
@@ -141,7 +143,12 @@ class Stencil {
       uint64_t before[8];
       size_t count;
       must(tm_map_add_task(map_.get(), task_, reads, 3, &write, 1, before, 8, &count));
-      if (task_ % 64 == 0 && task_ > kWindow) must(tm_map_retire(map_.get(), task_ - kWindow));
+      if (task_ < kWindow) continue;
+      if (finish_) {
+        must(tm_map_finish(map_.get(), task_ - kWindow));
+      } else if (task_ % 64 == 0) {
+        must(tm_map_retire(map_.get(), task_ - kWindow));
+      }
     }
   }
 
@@ -153,12 +160,15 @@ class Stencil {
   Map map_ = make_map();
   int64_t width_, tile_ = 0, shape_[2] = {64, 64}, strides_[2] = {0, 8};
   int32_t ndim_;
+  bool finish_;
   uint64_t task_ = 0, source_ = 0;
 };
 
 void time_stencil(int64_t width, bool columns) {
-  Stencil stencil(width, columns);
-  std::printf("%g\n", best_time(20'000, [&] { stencil.run(20'000); }));
+  for (const bool finish : {false, true}) {
+    Stencil stencil(width, columns, finish);
+    std::printf("%g ", best_time(20'000, [&] { stencil.run(20'000); }));
+  }
 }
 
 // Resident bytes after the first million tasks, and after ten.
@@ -190,6 +200,83 @@ void weigh_entries(size_t capacity, bool by_add_task) {
               double(stats.memory) / stats.live);
 }
 
+// A lookup of a random tile, alone and after deriving the tile from its matrix.
+void time_derived_lookups(int64_t side) {
+  const int64_t whole[] = {16 * side, 16 * side}, shape[] = {16, 16};
+  tm_tensor matrix, tile;
+  must(tm_tensor_init(&matrix, reinterpret_cast<void*>(4096), 2, whole, 4));
+  const auto derive = [&](int64_t row, int64_t column) {
+    const int64_t start[] = {16 * row, 16 * column};
+    must(tm_tensor_view(&matrix, &tile, start, shape, nullptr));
+    return tm_view_of(&tile);
+  };
+  const Map map = make_map();
+  for (int64_t i = 0; i < side * side; ++i) {
+    const tm_view view = derive(i / side, i % side);
+    must(tm_map_insert(map.get(), &view, i));
+  }
+  std::mt19937 random(1);
+  std::vector<std::pair<int32_t, int32_t>> queries(20'000);
+  for (auto& query : queries) query = {random() % side, random() % side};
+  const auto time = [&](auto view_at) {
+    std::printf("%g ", best_time(queries.size(), [&] {
+                  for (const auto& [row, column] : queries) {
+                    const tm_view view = view_at(row, column);
+                    uint64_t found;
+                    size_t count;
+                    must(tm_map_lookup_all(map.get(), &view, &found, 1, &count));
+                    if (count != 1 || found != uint64_t(row * side + column)) std::abort();
+                  }
+                }));
+  };
+  time([&](int64_t row, int64_t column) {  // worked out by hand, with no history
+    tm_view view = tm_array(matrix.base, 2, shape, matrix.strides, 4);
+    view.offset = 16 * (row * matrix.strides[0] + column * matrix.strides[1]);
+    return view;
+  });
+  time(derive);
+}
+
+// Task 0 never ends, and each other one ends 8 tasks later. Prints the most finished tasks that
+// were live, and the time for a task.
+void run_behind_straggler(bool by_finish) {
+  constexpr uint64_t kTasks = 2000, kRunning = 8;
+  size_t most = 0;
+  const auto round = [&](bool count_live) {
+    const Map map = make_map(by_finish ? 512 : 0);
+    for (uint64_t task = 0; task < kTasks; ++task) {
+      const tm_view tile = tm_region(1, 64 * task, 64, 0), all = tm_region(1, 0, 64 * kTasks, 0);
+      size_t count;
+      must(tm_map_add_task(map.get(), task, nullptr, 0, &tile, 1, nullptr, 0, &count));
+      if (task <= kRunning) continue;
+      must(by_finish ? tm_map_finish(map.get(), task - kRunning) : tm_map_retire(map.get(), 0));
+      if (!count_live) continue;
+      must(tm_map_users(map.get(), &all, nullptr, 0, &count));
+      most = std::max(most, count - kRunning - 1);
+    }
+  };
+  round(true);
+  std::printf("%zu %g\n", most, best_time(kTasks, [&] { round(false); }));
+}
+
+// A write to a full map of 1,024 tiles: one that replaces an entry, and one that is refused.
+void time_full_map() {
+  const Map map = make_map(1024);
+  uint64_t task = 0;
+  const auto write = [&](uint64_t index) {
+    const tm_view tile = tm_region(1, 64 * index, 64, 0);
+    size_t count;
+    return tm_map_add_task(map.get(), ++task, nullptr, 0, &tile, 1, nullptr, 0, &count);
+  };
+  for (const tm_status expected : {TM_OK, TM_MAP_FULL}) {
+    std::printf("%g ", best_time(1024, [&] {
+                  for (uint64_t i = 0; i < 1024; ++i) {
+                    if (write(expected == TM_OK ? i : 1024) != expected) std::abort();
+                  }
+                }));
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -208,6 +295,12 @@ int main(int argc, char** argv) {
     watch_stencil(number(2), number(3));
   } else if (command == "weigh") {
     weigh_entries(number(2), number(3));
+  } else if (command == "derive") {
+    time_derived_lookups(number(2));
+  } else if (command == "straggler") {
+    run_behind_straggler(number(2));
+  } else if (command == "full") {
+    time_full_map();
   } else {
     std::fprintf(stderr, "run this through bench_map.py\n");
     return 2;

@@ -5,6 +5,7 @@
 #include "tensormap/map.h"
 #include "tensormap/runtime.h"
 #include "tensormap/status.h"
+#include "tensormap/tensor.h"
 #include "tensormap/view.h"
 
 #endif

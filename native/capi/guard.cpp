@@ -1,20 +1,16 @@
 #include "capi/guard.h"
 
-#include <cstdio>
 #include <new>
 #include <stdexcept>
 #include <string>
 
 #include "capi/error.h"
-#include "map/tensor_map.h"
 
 namespace tensormap {
 
 tm_status status_of_exception(const char* operation) noexcept {
   const auto fail = [operation](tm_status status, const char* cause) {
-    char message[512];  // not on the heap, which may be what ran out
-    std::snprintf(message, sizeof message, "%s: %s", operation, cause);
-    capi::set_last_error(message);
+    capi::set_last_error(operation, cause);
     return status;
   };
   try {
@@ -23,8 +19,6 @@ tm_status status_of_exception(const char* operation) noexcept {
     return fail(TM_INVALID_ARGUMENT, error.what());
   } catch (const std::overflow_error& error) {
     return fail(TM_OVERFLOW, error.what());
-  } catch (const MapFull& error) {
-    return fail(TM_MAP_FULL, error.what());
   } catch (const std::length_error& error) {
     return fail(TM_NO_MEMORY, error.what());
   } catch (const std::logic_error& error) {
@@ -39,5 +33,10 @@ tm_status status_of_exception(const char* operation) noexcept {
 }
 
 void refuse_null(const char* name) { throw std::invalid_argument(std::string(name) + " is NULL"); }
+
+void refuse_range(const char* name, int64_t value, int64_t low, int64_t high) {
+  throw std::invalid_argument(std::string(name) + " must be from " + std::to_string(low) + " to " +
+                              std::to_string(high) + ", not " + std::to_string(value));
+}
 
 }  // namespace tensormap

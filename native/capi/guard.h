@@ -1,6 +1,7 @@
 // Keeps exceptions from crossing the C API.
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
 #include "tensormap/status.h"
@@ -8,8 +9,8 @@
 namespace tensormap {
 
 // Inside a catch block: sets tm_last_error() to "operation: cause" and gives the status.
-//   std::invalid_argument  TM_INVALID_ARGUMENT      MapFull           TM_MAP_FULL
-//   std::overflow_error    TM_OVERFLOW              std::logic_error  TM_WRONG_STATE
+//   std::invalid_argument  TM_INVALID_ARGUMENT      std::logic_error  TM_WRONG_STATE
+//   std::overflow_error    TM_OVERFLOW
 //   anything else, such as std::bad_alloc and std::system_error       TM_NO_MEMORY
 tm_status status_of_exception(const char* operation) noexcept;
 
@@ -31,6 +32,12 @@ template <class T>
 T& required(T* pointer, const char* name) {
   if (!pointer) refuse_null(name);
   return *pointer;
+}
+
+[[noreturn]] void refuse_range(const char* name, int64_t value, int64_t low, int64_t high);
+
+inline void check_range(const char* name, int64_t value, int64_t low, int64_t high) {
+  if (value < low || value > high) refuse_range(name, value, low, high);
 }
 
 }  // namespace tensormap

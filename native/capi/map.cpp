@@ -1,7 +1,10 @@
 #include "capi/map.h"
 
 #include <algorithm>
+#include <memory>
+#include <string>
 
+#include "capi/error.h"
 #include "capi/guard.h"
 #include "capi/view.h"
 
@@ -9,27 +12,65 @@ using namespace tensormap;
 
 namespace {
 
+using Kind = TensorMap::Kind;
+
+static_assert(TM_READ_AFTER_WRITE == kReadAfterWrite && TM_WRITE_AFTER_READ == kWriteAfterRead &&
+              TM_WRITE_AFTER_WRITE == kWriteAfterWrite);
+static_assert(sizeof(tm_map) + alignof(tm_map) <= Budget::kHeaderBytes);
+
+TensorMap& map_of(tm_map* map) { return required(map, "map").map; }
+
 // The caller's array for a result. It is checked first, so that a bad one changes nothing.
+template <class T>
 class Output {
  public:
-  Output(uint64_t* tasks, size_t room, size_t* count)
-      : tasks_(room ? &required(tasks, "tasks") : tasks, room), count_(required(count, "count")) {}
+  Output(T* values, const char* name, size_t room, size_t* count)
+      : values_(room ? &required(values, name) : values, room), count_(required(count, "count")) {}
 
-  void write(const std::vector<TaskId>& result) const {
-    std::copy_n(result.begin(), std::min(result.size(), tasks_.size()), tasks_.begin());
+  void write(std::span<const T> result) const {
+    std::copy_n(result.begin(), std::min(result.size(), values_.size()), values_.begin());
     count_ = result.size();
   }
 
  private:
-  std::span<uint64_t> tasks_;
+  std::span<T> values_;
   size_t& count_;
 };
 
-// The view as the only one of the map's accesses.
-std::span<const Access> access_of(tm_map* map, const tm_view* view, bool write) {
-  required(map, "map").accesses.clear();
-  append_accesses(view, 1, write, "view", map->accesses);
-  return map->accesses;
+// Calls `use` with the view as an access, which takes no memory from the heap.
+template <class Use>
+[[gnu::always_inline]] inline auto with_access(const TensorMap& map, const tm_view& view,
+                                               bool write, Use&& use) {
+  Footprint::Room room;
+  Access access(strided_of(view), write, &room);
+  if (view.steps != 0) read_history(view, map.method(), access.footprint, &room);
+  return use(std::span<const Access>(&access, 1));
+}
+
+void add_all(TensorMap& map, const tm_view* views, size_t count, bool write, const char* name) {
+  if (count) required(views, name);
+  for (const tm_view& view : std::span(views, count)) {
+    with_access(map, view, write, [&](auto access) { map.add(access[0]); });
+  }
+}
+
+// Like guarded(), for a body that gives what commit() gave: a full map is no exception.
+template <class Body>
+tm_status recorded(tm_map* map, Body&& body, const char* operation = __builtin_FUNCTION()) {
+  bool full = false;
+  const tm_status status = guarded([&] { full = !body(); }, operation);
+  if (!full) return status;
+  char cause[TensorMap::kRefusalLength];
+  capi::set_last_error(operation, {cause, map->map.describe_refusal(cause)});
+  return TM_MAP_FULL;
+}
+
+bool add_task(TensorMap& map, uint64_t task, Kind kind, const tm_view* reads, size_t read_count,
+              const tm_view* writes, size_t write_count) {
+  map.begin(task, kind);
+  add_all(map, reads, read_count, false, "reads");
+  add_all(map, writes, write_count, true, "writes");
+  return map.commit();
 }
 
 }  // namespace
@@ -41,12 +82,34 @@ tm_status tm_map_create(size_t capacity, tm_method method, tm_map** map) {
   });
 }
 
-void tm_map_destroy(tm_map* map) { delete map; }
+tm_status tm_map_buffer_size(size_t capacity, tm_method method, size_t* size) {
+  return guarded([&] { required(size, "size") = Budget::of(capacity, method_of(method)).bytes; });
+}
+
+tm_status tm_map_create_in(void* buffer, size_t size, size_t capacity, tm_method method,
+                           tm_map** map) {
+  return guarded([&] {
+    required(map, "map") = nullptr;
+    if (!buffer) refuse_null("buffer");
+    if (const size_t needed = Budget::of(capacity, method_of(method)).bytes; size < needed) {
+      throw std::invalid_argument("the buffer has " + std::to_string(size) +
+                                  " bytes, but a capacity of " + std::to_string(capacity) +
+                                  " needs " + std::to_string(needed));
+    }
+    void* const rest = static_cast<std::byte*>(buffer) + Budget::kHeaderBytes;
+    *map = new (std::align(alignof(tm_map), sizeof(tm_map), buffer, size))
+        tm_map{{capacity, method_of(method), TensorMap::kLongestChain, rest}};
+  });
+}
+
+void tm_map_destroy(tm_map* map) {
+  if (map && map->map.in_buffer()) return std::destroy_at(map);
+  delete map;
+}
 
 tm_status tm_map_insert(tm_map* map, const tm_view* view, uint64_t task) {
-  return guarded([&] {
-    const auto write = access_of(map, view, true);
-    map->map.insert(task, write);
+  return recorded(map, [&] {
+    return add_task(map_of(map), task, Kind::producer, nullptr, 0, &required(view, "view"), 1);
   });
 }
 
@@ -54,8 +117,8 @@ tm_status tm_map_lookup(tm_map* map, const tm_view* view, uint64_t* task, bool* 
   return guarded([&] {
     required(task, "task");
     required(found, "found");
-    const auto read = access_of(map, view, false);
-    const auto newest = map->map.lookup(read);
+    const auto newest = with_access(map_of(map), required(view, "view"), false,
+                                    [&](auto read) { return map->map.lookup(read); });
     *found = newest.has_value();
     if (newest) *task = *newest;
   });
@@ -64,43 +127,84 @@ tm_status tm_map_lookup(tm_map* map, const tm_view* view, uint64_t* task, bool* 
 tm_status tm_map_lookup_all(tm_map* map, const tm_view* view, uint64_t* tasks, size_t room,
                             size_t* count) {
   return guarded([&] {
-    const Output output(tasks, room, count);
-    const auto read = access_of(map, view, false);
-    map->map.lookup_all(read, map->next_result);
-    map->result.swap(map->next_result);
-    output.write(map->result);
+    const Output output(tasks, "tasks", room, count);
+    output.write(with_access(map_of(map), required(view, "view"), false,
+                             [&](auto read) { return map->map.lookup_all(read); }));
   });
 }
 
-tm_status tm_map_add_task(tm_map* map, uint64_t task, const tm_view* reads, size_t read_count,
-                          const tm_view* writes, size_t write_count, uint64_t* tasks, size_t room,
-                          size_t* count) {
+tm_status tm_map_users(tm_map* map, const tm_view* view, uint64_t* tasks, size_t room,
+                       size_t* count) {
   return guarded([&] {
-    const Output output(tasks, room, count);
-    required(map, "map").accesses.clear();
-    append_accesses(reads, read_count, false, "reads", map->accesses);
-    append_accesses(writes, write_count, true, "writes", map->accesses);
-    map->map.add_task(task, map->accesses, map->next_result);
-    map->result.swap(map->next_result);
-    output.write(map->result);
+    const Output output(tasks, "tasks", room, count);
+    output.write(with_access(map_of(map), required(view, "view"), true,
+                             [&](auto access) { return map->map.users(access); }));
+  });
+}
+
+[[gnu::flatten]] tm_status tm_map_add_task(tm_map* map, uint64_t task, const tm_view* reads,
+                                           size_t read_count, const tm_view* writes,
+                                           size_t write_count, uint64_t* tasks, size_t room,
+                                           size_t* count) {
+  return recorded(map, [&] {
+    const Output output(tasks, "tasks", room, count);
+    const bool fits =
+        add_task(map_of(map), task, Kind::task, reads, read_count, writes, write_count);
+    if (fits) output.write(map->map.result());
+    return fits;
+  });
+}
+
+tm_status tm_map_add_task_with_hazards(tm_map* map, uint64_t task, const tm_view* reads,
+                                       size_t read_count, const tm_view* writes, size_t write_count,
+                                       uint64_t* tasks, tm_hazards* hazards, size_t room,
+                                       size_t* count) {
+  return recorded(map, [&] {
+    const Output task_output(tasks, "tasks", room, count);
+    const Output hazard_output(hazards, "hazards", room, count);
+    if (!add_task(map_of(map), task, Kind::task_with_hazards, reads, read_count, writes,
+                  write_count)) {
+      return false;
+    }
+    task_output.write(map->map.result());
+    hazard_output.write(map->map.hazards());
+    return true;
   });
 }
 
 tm_status tm_map_last_result(const tm_map* map, uint64_t* tasks, size_t room, size_t* count) {
-  return guarded([&] { Output(tasks, room, count).write(required(map, "map").result); });
+  return guarded(
+      [&] { Output(tasks, "tasks", room, count).write(required(map, "map").map.result()); });
+}
+
+tm_status tm_map_last_hazards(const tm_map* map, tm_hazards* hazards, size_t room, size_t* count) {
+  return guarded([&] {
+    const TensorMap& own = required(map, "map").map;
+    if (own.hazards().size() != own.result().size()) {
+      throw std::logic_error("the last result is not from tm_map_add_task_with_hazards");
+    }
+    Output(hazards, "hazards", room, count).write(own.hazards());
+  });
+}
+
+tm_status tm_map_finish(tm_map* map, uint64_t task) {
+  return guarded([&] {
+    map_of(map).check_known(task);
+    map->map.finish(task);
+  });
 }
 
 tm_status tm_map_retire(tm_map* map, uint64_t last_task_alive) {
-  return guarded([&] { required(map, "map").map.retire(last_task_alive); });
+  return guarded([&] { map_of(map).retire(last_task_alive); });
 }
 
 tm_status tm_map_cleanup(tm_map* map) {
-  return guarded([&] { required(map, "map").map.cleanup(); });
+  return guarded([&] { map_of(map).cleanup(); });
 }
 
 tm_status tm_map_get_stats(tm_map* map, tm_map_stats* stats) {
   return guarded([&] {
-    const MapStats counts = required(map, "map").map.stats();
+    const MapStats counts = map_of(map).stats();
     const auto by = [&](Tier tier) { return counts.answers[static_cast<size_t>(tier)]; };
     required(stats, "stats") = {counts.live,         counts.memory,     counts.searches,
                                 counts.candidates(), by(Tier::bounds),  by(Tier::history),

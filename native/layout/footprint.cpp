@@ -3,15 +3,12 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <vector>
+
+#include "layout/tuple_text.h"
 
 namespace tensormap {
 namespace {
-
-std::string tuple_text(const int64_t* values, size_t count) {
-  std::string text = "(";
-  for (size_t i = 0; i < count; ++i) text.append(i ? ", " : "").append(std::to_string(values[i]));
-  return text + (count == 1 ? ",)" : ")");
-}
 
 template <class Error>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(const Strided& view, const char* cause) {
@@ -42,35 +39,6 @@ bool has_no_bytes(const Strided& view) {
   return least == 0;
 }
 
-bool is_permutation(const std::vector<int64_t>& values) {
-  std::vector<bool> seen(values.size());
-  for (int64_t value : values) {
-    if (static_cast<uint64_t>(value) >= seen.size() || seen[value]) return false;
-    seen[value] = true;
-  }
-  return true;
-}
-
-// What is wrong with `step` as part of the history of `footprint`, or null.
-const char* fault_of(const Step& step, const Footprint& footprint) {
-  const auto& values = step.values;
-  switch (step.kind) {
-    case Step::Kind::view:
-      return values.size() == 2 && 0 <= values[0] &&
-                     values[0] <= static_cast<int64_t>(footprint.first) &&
-                     static_cast<int64_t>(footprint.last) <= values[1]
-                 ? nullptr
-                 : " is not a pair of bounds that holds the view";
-    case Step::Kind::reshape:
-      return std::ranges::all_of(values, [](int64_t size) { return size >= 0; })
-                 ? nullptr
-                 : " has a negative size";
-    case Step::Kind::transpose:
-      return is_permutation(values) ? nullptr : " is not a permutation";
-  }
-  return " is of no known kind";
-}
-
 }  // namespace
 
 const int64_t* strides_of(const Strided& view, std::array<int64_t, kMaxAxes>& room) {
@@ -83,10 +51,10 @@ const int64_t* strides_of(const Strided& view, std::array<int64_t, kMaxAxes>& ro
   return room.data();
 }
 
-void Footprint::normalise(const Strided& view) {
+void Footprint::normalise(const Strided& view, Room* room) {
   if (has_no_bytes(view)) return;
-  std::array<int64_t, kMaxAxes> room;
-  const int64_t* strides = strides_of(view, room);
+  std::array<int64_t, kMaxAxes> dense_strides;
+  const int64_t* strides = strides_of(view, dense_strides);
 
   Axis sorted[kMaxAxes];
   size_t count = 0;
@@ -123,27 +91,31 @@ void Footprint::normalise(const Strided& view) {
       sorted[kept++] = sorted[next];
     }
   }
-  if (kept > 0) set_axes({sorted, kept});
+  if (kept > 0) set_axes({sorted, kept}, room);
 }
 
-void Footprint::set_extra_axes(std::span<const Axis> axes) {
-  extra_ = std::make_shared<Extra>(Extra{{axes.begin(), axes.end()}, {}});
-}
-
-void Footprint::set_history(History history) {
-  if (empty() || history.empty()) return;
-  if (history.front().kind != Step::Kind::view) {
-    throw std::invalid_argument("a history must start with a view step");
+void Footprint::set_extra(Extra extra, Room* room) {
+  if (room) {
+    const auto move_in = [](auto values, auto& slots) {
+      if (values.data() != slots.data()) std::ranges::copy(values, slots.begin());
+      return std::span(slots).first(values.size());
+    };
+    room->axes = move_in(extra.axes, room->axis_slots);
+    room->history = move_in(extra.history, room->step_slots);
+    extra_ = {std::shared_ptr<void>(), room};  // points, but does not own
+    return;
   }
-  for (size_t i = 0; i < history.size(); ++i) {
-    if (const char* fault = fault_of(history[i], *this)) {
-      const auto& values = history[i].values;
-      throw std::invalid_argument("history step " + std::to_string(i) + ", " +
-                                  tuple_text(values.data(), values.size()) + "," + fault);
+  struct Owner : Extra {
+    explicit Owner(Extra from)
+        : own_axes(from.axes.begin(), from.axes.end()),
+          own_steps(from.history.begin(), from.history.end()) {
+      axes = own_axes;
+      history = own_steps;
     }
-  }
-  extra_ = std::make_shared<Extra>(
-      Extra{extra_ ? extra_->axes : std::vector<Axis>{}, std::move(history)});
+    std::vector<Axis> own_axes;
+    std::vector<Step> own_steps;
+  };
+  extra_ = std::make_shared<Owner>(extra);
 }
 
 bool Footprint::operator==(const Footprint& other) const {

@@ -13,7 +13,6 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "layout/history.h"
 
@@ -66,14 +65,30 @@ struct Axis {
 };
 
 class Footprint {
+  // What does not fit inside.
+  struct Extra {
+    std::span<const Axis> axes;  // when there are more than kInlineAxes
+    History history;
+  };
+
  public:
+  static constexpr size_t kInlineAxes = 4;
+
+  // Further axes and a history go on the heap, or into a room, if one is given. It must outlive
+  // the footprint and its copies, and serves one footprint at a time.
+  struct Room : Extra {
+    Room() {}  // leaves the arrays untouched
+    std::array<Axis, kMaxAxes> axis_slots;
+    std::array<Step, kMaxSteps> step_slots;
+  };
+
   Footprint() {}  // empty; if defaulted, `{}` would clear the padding too, by a slow instruction
 
   // Throws std::invalid_argument for a negative size or a byte before the storage's start, and
   // std::overflow_error for a byte past 2^63.
-  [[gnu::always_inline]] explicit Footprint(const Strided& view)
+  [[gnu::always_inline]] explicit Footprint(const Strided& view, Room* room = nullptr)
       : storage{view.storage.kind, view.storage.base, view.storage.part} {
-    if (!take_range(view)) normalise(view);
+    if (!take_range(view)) normalise(view, room);
   }
 
   // Bytes [offset, offset + size).
@@ -87,25 +102,25 @@ class Footprint {
   std::span<const Axis> axes() const {
     return {rank_ <= kInlineAxes ? inline_axes_.data() : extra_->axes.data(), rank_};
   }
-  void set_axes(std::span<const Axis> axes) {
+  void set_axes(std::span<const Axis> axes, Room* room = nullptr) {
     rank_ = axes.size();
-    if (axes.size() > kInlineAxes) return set_extra_axes(axes);
+    if (axes.size() > kInlineAxes) return set_extra({axes, history()}, room);
     // A fixed bound keeps this from becoming a call to memcpy.
     for (size_t i = 0; i < kInlineAxes; ++i) {
       if (i < axes.size()) inline_axes_[i] = axes[i];
     }
   }
 
-  // Null stands for one view step with the footprint's own bounds.
-  const History* history() const {
-    return extra_ && !extra_->history.empty() ? &extra_->history : nullptr;
+  // An empty one stands for one view step with the footprint's own bounds.
+  History history() const { return extra_ ? extra_->history : History(); }
+  // The steps are those that make_step() gave for this footprint.
+  void set_history(History history, Room* room = nullptr) {
+    set_extra({rank_ > kInlineAxes ? axes() : std::span<const Axis>(), history}, room);
   }
-  // Throws std::invalid_argument unless it starts with a view step and each holds the footprint.
-  void set_history(History history);
   // The bounds of the history's first step.
   std::pair<uint64_t, uint64_t> root_bounds() const {
-    if (!history()) return {first, last};
-    return {history()->front().values[0], history()->front().values[1]};
+    if (history().empty()) return {first, last};
+    return {history().front().first, history().front().last};
   }
 
   // Equal footprints have the same bytes. The history and `run_is_item` take no part.
@@ -130,12 +145,6 @@ class Footprint {
   bool run_is_item = true;  // no axis was folded into the run; the "gcd" method needs to know
 
  private:
-  static constexpr size_t kInlineAxes = 4;
-  struct Extra {
-    std::vector<Axis> axes;  // when there are more than kInlineAxes
-    History history;
-  };
-
   // The commonest view, without a call: a valid, dense one of at most one axis.
   bool take_range(const Strided& view) {
     if (view.ndim > 1 || (view.ndim && view.strides && view.strides[0] != view.itemsize)) {
@@ -154,8 +163,8 @@ class Footprint {
     run_is_item = count == 1;
     return true;
   }
-  void normalise(const Strided& view);
-  void set_extra_axes(std::span<const Axis> axes);
+  void normalise(const Strided& view, Room* room);
+  void set_extra(Extra extra, Room* room);
 
   uint32_t rank_ = 0;
   std::array<Axis, kInlineAxes> inline_axes_{};

@@ -17,14 +17,13 @@ Answer walk_histories(const Footprint& a, const Footprint& b) {
   const auto [b_first, b_last] = b.root_bounds();
   if (a_last < b_first || b_last < a_first) return {Verdict::disjoint, Tier::history, 0};
   uint32_t step = 1;
-  if (a.history() && b.history()) {
-    for (; step < std::min(a.history()->size(), b.history()->size()); ++step) {
-      const Step &p = (*a.history())[step], &q = (*b.history())[step];
-      if (p.kind != Step::Kind::view || q.kind != Step::Kind::view) {
-        if (p != q) break;
-      } else if (p.values[1] < q.values[0] || q.values[1] < p.values[0]) {
-        return {Verdict::disjoint, Tier::history, step};
-      }
+  const History a_steps = a.history(), b_steps = b.history();
+  for (; step < std::min(a_steps.size(), b_steps.size()); ++step) {
+    const Step &p = a_steps[step], &q = b_steps[step];
+    if (!p.is_view() || !q.is_view()) {
+      if (p != q) break;
+    } else if (p.last < q.first || q.last < p.first) {
+      return {Verdict::disjoint, Tier::history, step};
     }
   }
   return {Verdict::unknown, Tier::history, step};

@@ -30,15 +30,18 @@ void BoxForest::Page::remove(size_t at) {
   }
 }
 
-void BoxForest::reserve(size_t items) {
-  // Leaves hold kMinFill items or more, and a tree has fewer inner pages than leaves.
-  pages_.make_room(2 * items / kMinFill + kMaxDepth);
-  leaf_of_.reserve(items);
+void BoxForest::make_room_for(Id item) {
+  const size_t left = pages_.planned() ? pages_.planned() - pages_.size() : SIZE_MAX;
+  pages_.make_room(std::min(kMaxDepth, left));
+  if (item >= leaf_of_.size()) leaf_of_.resize(item + 1);
 }
 
-void BoxForest::make_room_for(Id item) {
-  pages_.make_room(kMaxDepth);
-  if (item >= leaf_of_.size()) leaf_of_.resize(item + 1);
+// Each page on the way down may split, and the root then needs a parent.
+bool BoxForest::can_insert(Id root) const {
+  if (pages_.spare() >= kMaxDepth) return true;
+  size_t needed = 1;
+  for (Id id = root; id != kNoId; id = pages_[id].leaf ? kNoId : pages_[id].child[0]) ++needed;
+  return pages_.spare() >= needed;
 }
 
 Id BoxForest::new_page(bool leaf, Id parent) {
@@ -175,7 +178,7 @@ Id BoxForest::any_item(Id root) const {
   return page.leaf ? page.child[0] : any_item(page.child[0]);
 }
 
-bool BoxForest::search(Id root, BoxQuery& query, std::vector<Id>& found, size_t limit) const {
+bool BoxForest::search(Id root, BoxQuery& query, Table<Id>& found, size_t limit) const {
   const Page& page = pages_[root];
   const uint32_t hits = page.box.hits(query, page.size, page.pitches);
   if (page.leaf) {

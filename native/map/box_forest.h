@@ -9,7 +9,6 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
 #include "map/box_row.h"
 #include "map/pool.h"
@@ -19,13 +18,19 @@ namespace tensormap {
 class BoxForest {
  public:
   static constexpr size_t kMinFill = 4;
+  static constexpr size_t kPageBytes = 896;
 
-  // After this, nothing allocates while items stay below `items`, in all, and in trees of at least
-  // kMinFill each.
-  void reserve(size_t items);
-  // After this, one insert() allocates nothing; nor does filling a new tree's first page.
+  // With a number of `pages`, it has no more than those, for items below `items`.
+  BoxForest(Arena& arena, size_t pages, size_t items) : pages_(arena, pages), leaf_of_(arena) {
+    leaf_of_.reserve(items);
+  }
+  static size_t bytes_for(size_t pages, size_t items) {
+    return Pages::bytes_for(pages) + table_bytes<Id>(items);
+  }
+
+  // Allocates for a few calls of insert() with items up to this one, if it may.
   void make_room_for(Id item);
-  size_t memory() const { return pages_.memory() + leaf_of_.capacity() * sizeof(Id); }
+  bool can_insert(Id root) const;
 
   // `root` is kNoId for an empty tree.
   void insert(Id& root, Id item, const Box& box) noexcept;
@@ -36,7 +41,7 @@ class BoxForest {
 
   // Appends the items whose boxes meet the query. Gives up, returning false, once `found` holds
   // more than `limit`.
-  bool search(Id root, BoxQuery& query, std::vector<Id>& found, size_t limit) const;
+  bool search(Id root, BoxQuery& query, Table<Id>& found, size_t limit) const;
 
  private:
   static constexpr size_t kFanout = BoxRow::kSize;
@@ -61,6 +66,8 @@ class BoxForest {
     size_t position_of(Id id) const;
     void remove(size_t at);
   };
+  static_assert(sizeof(Page) == kPageBytes);
+  using Pages = Pool<Page, &Page::parent>;
 
   Id new_page(bool leaf, Id parent);
   void put(Id page, size_t at, const Slot& slot);
@@ -68,8 +75,8 @@ class BoxForest {
   void deal(std::span<Slot> slots, size_t left_size, Id left, Id right);
   void refill(Id page);
 
-  Pool<Page> pages_;
-  std::vector<Id> leaf_of_;  // by item
+  Pages pages_;
+  Table<Id> leaf_of_;  // by item
 };
 
 }  // namespace tensormap

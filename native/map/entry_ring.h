@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <cassert>
 #include <cstdint>
-#include <vector>
 
 #include "map/pool.h"
 
@@ -32,16 +31,20 @@ using Position = uint64_t;  // 0 is never live
 // The head of a chain. It repeats its newest entry, which is mostly the only one, since a look into
 // a large ring is a cache miss.
 struct Chain {
-  Position newest : 62 = 0;
+  Position newest : 61 = 0;
   bool ordered : 1 = false;
   bool has_older : 1 = false;
+  bool serial : 1 = false;  // the newest entry's task follows those of all the others
   TaskId task = 0;
 };
 
 class EntryRing {
  public:
+  // `slots` is a power of two, or 0 for a few.
+  EntryRing(Arena& arena, size_t slots)
+      : slots_(slots ? slots : 16, arena), mask_(slots_.size() - 1) {}
+
   size_t live() const { return live_; }
-  size_t memory() const { return slots_.capacity() * sizeof(Entry); }
 
   Position head() const { return head_; }  // where the next entry will go
   bool holds(Position position) const { return position >= tail_; }
@@ -58,28 +61,32 @@ class EntryRing {
     live_ -= freed;
   }
 
+  // It leaves `chain.serial` to the caller.
   void push(Chain& chain, TaskId task, Id node, bool ordered) {
     assert(head_ - tail_ < slots_.size());
     const uint32_t back = holds(chain.newest) ? head_ - chain.newest : 0;
     (*this)[head_] = {task, back, node, ordered, false};
-    chain = {head_++, ordered, back != 0, task};
+    chain = {head_++, ordered, back != 0, chain.serial, task};
     ++live_;
   }
 
-  // Appends the tasks of the chain's entries, from the newest back to position `oldest`.
-  void append_tasks(const Chain& chain, Position oldest, std::vector<TaskId>& tasks) {
+  // Calls `visit` with the tasks of the chain's entries, from the newest back to position `oldest`.
+  // Once it returns false, so does this.
+  template <class Visit>
+  bool visit_tasks(const Chain& chain, Position oldest, Visit&& visit) {
     oldest = std::max(oldest, tail_);
-    if (chain.newest < oldest) return;
-    tasks.push_back(chain.task);
-    if (!chain.has_older) return;
+    if (chain.newest < oldest) return true;
+    if (!visit(chain.task)) return false;
+    if (!chain.has_older) return true;
     for (Position at = before(chain.newest); at >= oldest; at = before(at)) {
-      tasks.push_back((*this)[at].task);
+      if (!visit((*this)[at].task)) return false;
     }
+    return true;
   }
 
   size_t length(const Chain& chain) {
     size_t count = 0;
-    for (Position at = chain.newest; holds(at); at = before(at)) ++count;
+    visit_tasks(chain, 0, [&](TaskId) { return ++count; });
     return count;
   }
 
@@ -114,7 +121,7 @@ class EntryRing {
   template <class ChainOf>
   [[gnu::noinline]] void compact(size_t slots, ChainOf&& chain_of) {
     if (slots > (size_t{1} << 31)) throw std::bad_alloc();
-    Table<Entry> old;
+    Table<Entry> old(slots_.get_allocator());
     if (slots != slots_.size()) {
       old.resize(slots);
       old.swap(slots_);
@@ -146,7 +153,7 @@ class EntryRing {
 
   Chain chain_from(Position newest) {
     const Entry& entry = (*this)[newest];
-    return {newest, entry.ordered, entry.back != 0, entry.task};
+    return {newest, entry.ordered, entry.back != 0, false, entry.task};
   }
 
   // The first entry whose task is not below `task`, or the head. Tasks tend to finish near each
@@ -170,8 +177,8 @@ class EntryRing {
     return low;
   }
 
-  Table<Entry> slots_ = Table<Entry>(16);
-  size_t mask_ = 15;
+  Table<Entry> slots_;
+  size_t mask_;
   Position tail_ = 1, head_ = 1;
   Position last_dropped_ = 0;
   size_t live_ = 0;

@@ -12,12 +12,18 @@ namespace tensormap {
 template <class T>
 class HashedPool {
  public:
+  // With a number of `buckets`, a power of two, the table keeps that size.
+  HashedPool(Arena& arena, size_t planned, size_t buckets)
+      : pool_(arena, planned), buckets_(buckets ? buckets : 16, kNoId, arena), fixed_(buckets) {}
+  static size_t bytes_for(size_t planned, size_t buckets) {
+    return Objects::bytes_for(planned) + table_bytes<Id>(buckets);
+  }
+
   T& operator[](Id id) { return pool_[id]; }
   const T& operator[](Id id) const { return pool_[id]; }
   void prefetch(Id id) const { pool_.prefetch(id); }
   size_t size() const { return pool_.size(); }
   Id end() const { return pool_.end(); }
-  size_t memory() const { return pool_.memory() + buckets_.capacity() * sizeof(Id); }
 
   template <class Match>
   Id find(uint32_t hash, Match&& matches) const {
@@ -35,8 +41,8 @@ class HashedPool {
     // A small table is sparse, for speed, and a large one full, for memory.
     const size_t objects = size() + count,
                  wanted = std::max(objects, std::min(4 * objects, kSmall));
-    if (wanted <= buckets_.size()) return;
-    Table<Id> old(std::bit_ceil(wanted), kNoId);
+    if (fixed_ || wanted <= buckets_.size()) return;
+    Table<Id> old(std::bit_ceil(wanted), kNoId, buckets_.get_allocator());
     buckets_.swap(old);
     for (Id id : old) {
       while (id != kNoId) {
@@ -63,13 +69,15 @@ class HashedPool {
   }
 
  private:
+  using Objects = Pool<T, &T::same_hash>;
   static constexpr size_t kSmall = size_t{1} << 18;
 
   Id& bucket_of(Id id) { return buckets_[pool_[id].hash & (buckets_.size() - 1)]; }
   void link(Id id) { pool_[id].same_hash = std::exchange(bucket_of(id), id); }
 
-  Pool<T> pool_;
-  Table<Id> buckets_ = Table<Id>(16, kNoId);
+  Objects pool_;
+  Table<Id> buckets_;
+  const bool fixed_;
 };
 
 }  // namespace tensormap

@@ -1,13 +1,12 @@
 // For each node, the other nodes that it conflicts with, so that a loop's second pass searches
 // nothing.
 //
-// This is a cache. A list is either complete or unknown, and all lists share one bounded arena:
+// This is a cache. A list is either complete or unknown, and all lists share one bounded array:
 // when that fills, they all become unknown. A list may name nodes that have been freed since;
 // their generation gives them away.
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "map/footprint_index.h"
 
@@ -22,15 +21,18 @@ struct Neighbour {
 
 class NeighbourLists {
  public:
-  explicit NeighbourLists(FootprintIndex& index) : index_(index) {}
+  // If `fixed`, the lists lie in the unused part of the arena's block.
+  NeighbourLists(Arena& arena, FootprintIndex& index, bool fixed)
+      : arena_(arena), index_(index), fixed_(fixed) {}
+  NeighbourLists(const NeighbourLists&) = delete;
+  ~NeighbourLists();
 
-  // Allocates the arena once and for all.
-  void fix_size(size_t nodes);
-  size_t memory() const { return arena_.capacity() * sizeof(Neighbour); }
+  // To be called whenever the arena may have handed out more of its block.
+  void yield_to_arena() noexcept;
 
   bool known(const Node& node) const { return node.neighbours.epoch == epoch_; }
   std::span<Neighbour> of(const Node& node) {
-    return {arena_.data() + node.neighbours.start, node.neighbours.size};
+    return {slots_.data() + node.neighbours.start, node.neighbours.size};
   }
 
   // These two may leave the list unknown instead, and may move or forget any other.
@@ -42,10 +44,13 @@ class NeighbourLists {
 
  private:
   bool allocate(size_t size, uint32_t& start) noexcept;
+  void try_to_grow(size_t needed) noexcept;
 
+  Arena& arena_;
   FootprintIndex& index_;
-  std::vector<Neighbour> arena_;
-  bool fixed_ = false;
+  const bool fixed_;
+  std::span<Neighbour> slots_;
+  size_t used_ = 0;
   uint32_t epoch_ = 1;
 };
 

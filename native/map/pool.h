@@ -5,9 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <new>
-#include <vector>
+#include <type_traits>
+#include <utility>
 
-#include "map/table.h"
+#include "map/arena.h"
 
 namespace tensormap {
 
@@ -15,15 +16,24 @@ using Id = uint32_t;
 inline constexpr Id kNoId = UINT32_MAX;
 
 // It copies nothing, and once large it grows by an eighth at a time, so its peak is close to its
-// size.
-template <class T>
+// size. Released objects are chained through their member `kLink`.
+template <class T, Id T::* kLink>
 class Pool {
+  static_assert(std::is_trivially_destructible_v<T>);
+
  public:
-  Pool() = default;
+  static constexpr size_t kChunk = sizeof(T) > 256 ? 4 : 64;
+
+  // It takes up to `planned` objects from the arena's block, as they are needed.
+  Pool(Arena& arena, size_t planned) : arena_(arena), planned_(chunks_for(planned) * kChunk) {
+    chunks_.reserve(chunks_for(planned));
+  }
   Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
   ~Pool() {
-    for (Id id = 0; id < made_; ++id) (*this)[id].~T();
+    for (const auto& [memory, bytes] : slabs_) arena_.deallocate(memory, bytes);
+  }
+  static size_t bytes_for(size_t planned) {
+    return chunks_for(planned) * table_bytes<T>(kChunk) + table_bytes<T*>(chunks_for(planned));
   }
 
   T& operator[](Id id) { return chunks_[id / kChunk][id % kChunk]; }
@@ -36,60 +46,55 @@ class Pool {
     __builtin_prefetch(start + bytes - 1);
   }
 
-  size_t size() const { return made_ - released_.size(); }
-  Id end() const { return made_; }  // every id ever handed out is below this
-  size_t memory() const {
-    return room() * sizeof(T) + chunks_.capacity() * sizeof(T*) + released_.capacity() * sizeof(Id);
-  }
+  size_t size() const { return size_; }
+  size_t planned() const { return planned_; }
+  size_t spare() const { return room() - size_; }  // calls of acquire() that allocate nothing
+  Id end() const { return made_; }                 // every id ever handed out is below this
 
-  // After this, `count` calls of acquire() allocate nothing.
   void make_room(size_t count) {
-    if (size() + count > room()) grow(size() + count - room());
+    while (spare() < count) grow();
   }
 
-  // A reused object is as it was when it was released.
+  // A reused object is as it was when it was released, but for its link.
   Id acquire() {
-    if (released_.empty()) {
-      make_room(1);
-      new (&(*this)[made_]) T();
-      return made_++;
-    }
-    const Id id = released_.back();
-    released_.pop_back();
-    return id;
+    make_room(1);
+    ++size_;
+    if (released_ != kNoId) return std::exchange(released_, (*this)[released_].*kLink);
+    new (&(*this)[made_]) T();
+    return made_++;
   }
 
-  void release(Id id) noexcept { released_.push_back(id); }
+  void release(Id id) noexcept {
+    (*this)[id].*kLink = std::exchange(released_, id);
+    --size_;
+  }
 
  private:
-  static constexpr size_t kChunk = sizeof(T) > 256 ? 16 : 128;
   static constexpr size_t kMaxSize = size_t{1} << 30;  // leaves an id two bits for flags
 
-  struct alignas(T) Room {
-    Room() {}  // leaves the memory untouched
-    std::byte bytes[sizeof(T)];
-  };
-
+  static size_t chunks_for(size_t count) { return (count + kChunk - 1) / kChunk; }
   size_t room() const { return chunks_.size() * kChunk; }
 
-  void grow(size_t count) {
-    const size_t wanted =
-        std::max({count + kChunk - 1, room() / 8, std::min(room(), kHugePage / sizeof(T))});
-    const size_t more = TableAllocator<Room>::bytes_for(wanted) / sizeof(T) / kChunk;
-    const size_t total = chunks_.size() + more;
-    if (total * kChunk > kMaxSize) throw std::bad_alloc();
-    chunks_.reserve(total);
-    released_.reserve(total * kChunk);
-    slabs_.emplace_back(more * kChunk);
-    for (size_t i = 0; i < more; ++i) {
-      chunks_.push_back(reinterpret_cast<T*>(slabs_.back().data()) + i * kChunk);
+  [[gnu::noinline]] void grow() {
+    if (void* chunk = room() < planned_ ? arena_.take(kChunk * sizeof(T)) : nullptr) {
+      return chunks_.push_back(static_cast<T*>(chunk));
     }
+    const size_t beyond = room() - std::min(room(), planned_);
+    const size_t wanted = std::max({kChunk, beyond / 8, std::min(beyond, kHugePage / sizeof(T))});
+    const size_t bytes = Arena::heap_size(wanted * sizeof(T)), more = bytes / sizeof(T) / kChunk;
+    if (room() + more * kChunk > kMaxSize) throw std::bad_alloc();
+    chunks_.reserve(chunks_.size() + more);
+    slabs_.reserve(slabs_.size() + 1);
+    T* const slab = static_cast<T*>(arena_.allocate(bytes));
+    slabs_.emplace_back(slab, bytes);
+    for (size_t i = 0; i < more; ++i) chunks_.push_back(slab + i * kChunk);
   }
 
-  std::vector<T*> chunks_;
-  std::vector<Table<Room>> slabs_;
-  std::vector<Id> released_;
-  Id made_ = 0;
+  Arena& arena_;
+  const size_t planned_;
+  Table<T*> chunks_{arena_};
+  Table<std::pair<void*, size_t>> slabs_{arena_};  // those on the heap
+  Id made_ = 0, size_ = 0, released_ = kNoId;
 };
 
 }  // namespace tensormap

@@ -1,50 +1,25 @@
+// Recording a task, and finding its edges.
 #include "map/tensor_map.h"
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <numeric>
 #include <string>
+#include <string_view>
 
 namespace tensormap {
 namespace {
 
-// An idle node is evicted once visits have cost this much since its last use. It lets a 3-D
-// stencil, with 26 neighbours, keep its nodes from one pass to the next.
-constexpr uint8_t kIdleBudget = 120;
-constexpr uint8_t kListVisit = 1;
-constexpr uint8_t kSearchVisit = 4;
-
-constexpr size_t kIdleAllowance = 16384;
 constexpr size_t kSpareEntries = 16384;
-
-// The most nodes that insert() and the lookups will visit only in the hope of saving work.
-constexpr size_t kFewNodes = 32;
-
-// Live entries hold at most `capacity` nodes, and a call that can succeed as many again.
-size_t node_limit(size_t capacity) { return 2 * capacity + 16; }
-
-[[gnu::noinline]] void sort_many(std::vector<TaskId>& tasks) {
-  // Tiles are mostly found in the order in which they were written.
-  if (!std::ranges::is_sorted(tasks)) std::ranges::sort(tasks);
-}
-
-void sort_distinct(std::vector<TaskId>& tasks) {
-  if (tasks.size() > 16) {
-    sort_many(tasks);
-  } else {
-    for (size_t i = 1; i < tasks.size(); ++i) {
-      const TaskId task = tasks[i];
-      size_t at = i;
-      for (; at > 0 && tasks[at - 1] > task; --at) tasks[at] = tasks[at - 1];
-      tasks[at] = task;
-    }
-  }
-  tasks.erase(std::unique(tasks.begin(), tasks.end()), tasks.end());
-}
 
 [[noreturn, gnu::noinline]] void refuse_order(TaskId task, TaskId newest) {
   throw std::invalid_argument("task ids must not decrease, but " + std::to_string(task) +
                               " comes after " + std::to_string(newest));
+}
+
+[[noreturn, gnu::noinline]] void refuse_id(TaskId task, const char* cause) {
+  throw std::invalid_argument("task " + std::to_string(task) + " " + cause);
 }
 
 }  // namespace
@@ -53,143 +28,73 @@ uint64_t MapStats::candidates() const {
   return std::accumulate(answers.begin(), answers.end(), uint64_t{0});
 }
 
-TensorMap::TensorMap(std::optional<size_t> capacity, Method method, size_t longest_chain)
-    : capacity_(capacity), method_(method), index_(method, longest_chain) {
-  if (!capacity) return;
-  if (*capacity < 1 || *capacity > kMaxCapacity) {
-    throw std::invalid_argument("capacity must be from 1 to " + std::to_string(kMaxCapacity) +
-                                ", not " + std::to_string(*capacity));
+TensorMap::TensorMap(std::optional<size_t> capacity, Method method, size_t longest_chain,
+                     void* buffer)
+    : budget_(capacity ? Budget::of(*capacity, method) : Budget{}),
+      method_(method),
+      arena_(capacity ? budget_.bytes - Budget::kHeaderBytes : 0, buffer),
+      index_(arena_, budget_, method, longest_chain) {
+  for (auto* scratch : {&candidates_, &pinned_, &covered_}) scratch->reserve(budget_.nodes);
+  found_.reserve(budget_.nodes);
+  for (auto* hazards : {&hazards_, &new_hazards_}) hazards->reserve(budget_.capacity);
+  arena_.seal();
+  lists_.yield_to_arena();
+}
+
+size_t TensorMap::bytes_for(const Budget& budget) {
+  return FootprintIndex::bytes_for(budget) + table_bytes<Entry>(budget.ring_slots) +
+         3 * table_bytes<Id>(budget.nodes) + table_bytes<Neighbour>(budget.nodes) +
+         2 * (FoundTasks::bytes_for(budget.capacity) + table_bytes<Hazards>(budget.capacity));
+}
+
+[[gnu::noinline]] void TensorMap::restart_call_numbers() {
+  for (Id id = 0; id < index_.end(); ++id) index_[id].pinned = index_[id].covered = 0;
+  call_ = 1;
+}
+
+void TensorMap::check_id(TaskId task, Kind kind) const {
+  if (task < newest_task_) refuse_order(task, newest_task_);
+  const bool repeats = task == newest_task_ && newest_state_ != State::none;
+  if (repeats && newest_state_ == State::finished) refuse_id(task, "has finished already");
+  // A task's outputs may be inserted one by one while it runs and retires. That loses nothing.
+  if (task < alive_ && !(repeats && kind == Kind::producer)) {
+    refuse_id(task, "is retired already, so no later task would follow it");
   }
-  const size_t nodes = node_limit(*capacity);
-  index_.reserve(nodes);
-  lists_.fix_size(nodes);
-  for (auto* scratch : {&candidates_, &pinned_, &covered_}) scratch->reserve(nodes);
-  found_.reserve(nodes);
-  make_ring_room(2 * *capacity);
 }
 
-// Nodes: made on first use, evicted when idle.
-
-[[gnu::noinline]] void TensorMap::evict(Id id) noexcept {
-  index_.remove(id);
-  if (++index_[id].generation == 0) lists_.forget_all();
-}
-
-bool TensorMap::survives_visit(Id id, uint8_t cost) noexcept {
-  Node& node = index_[id];
-  if (!is_idle(node) || (node.idle_visits += cost) <= kIdleBudget) return true;
-  evict(id);
-  return false;
-}
-
-bool TensorMap::make_node_room() noexcept {
-  const size_t limit =
-      capacity_ ? node_limit(*capacity_) : 2 * (ring_.live() + pinned_.size()) + kIdleAllowance;
-  // Half of the nodes are idle at the limit, so the hand does not go far. Evicting two for one
-  // brings the count down after a peak.
-  for (size_t left = index_.end(), evicted = 0; index_.size() >= limit && evicted < 2; --left) {
-    if (left == 0) return false;
-    if (++clock_hand_ >= index_.end()) clock_hand_ = 0;
-    if (index_[clock_hand_].storage != kNoId && is_idle(index_[clock_hand_])) {
-      evict(clock_hand_);
-      ++evicted;
-    }
+void TensorMap::check_known(TaskId task) const {
+  if (task >= alive_ && (task > newest_task_ || newest_state_ == State::none)) {
+    refuse_id(task, "has not been added");
   }
-  return true;
 }
 
-[[gnu::noinline]] Id TensorMap::intern(const Footprint& footprint, bool write, bool as_producer) {
-  if (!make_node_room()) return kNoId;
-  // Other nodes' lists must gain the new one. A bare producer needs no edges, so in a crowd it
-  // discards the lists instead.
-  ++counts_.searches;
-  const bool listed =
-      index_.candidates(footprint, write, candidates_, as_producer ? kFewNodes : SIZE_MAX);
-  if (listed) sift(footprint, write, Want::all);
-  const Id id = index_.add(footprint, write);
-  Node& node = index_[id];
-  node.entries = {};
-  lists_.forget(node);
-  if (!listed) {
-    lists_.forget_all();
-    return id;
-  }
-  for (const Neighbour& other : found_) {
-    lists_.append(index_[other.node], {id, other.is_covered, other.covers_me, node.generation});
-  }
-  lists_.set(node, found_);
-  return id;
-}
-
-// Fills pinned_. False if a map of fixed capacity ran out of nodes.
-bool TensorMap::pin_all(std::span<const Access> accesses, bool as_producers) {
+void TensorMap::begin(TaskId task, Kind kind) {
+  check_id(task, kind);
+  begin_call();
+  pending_.task = task;
+  pending_.kind = kind;
+  pending_.without_node = 0;
+  pending_.none_idle = false;
+  if (fixed()) pending_.counts = counts_;
   pinned_.clear();
-  for (const Access& access : accesses) {
-    if (access.footprint.empty()) continue;
-    const bool write = access.write || as_producers;
-    Id id = index_.find(access.footprint, write);
-    if (id == kNoId) id = intern(access.footprint, write, as_producers);
-    if (id == kNoId) return false;
-    Node& node = index_[id];
-    node.idle_visits = 0;
-    if (std::exchange(node.pinned, call_) != call_) pinned_.push_back(id);
+}
+
+[[gnu::flatten]] void TensorMap::add(const Access& access) {
+  if (access.footprint.empty()) return;
+  const bool write = access.write || pending_.kind == Kind::producer;
+  Id id = index_.find(access.footprint, write);
+  if (id == kNoId && !pending_.without_node) id = intern(access.footprint, write);
+  if (id == kNoId) {
+    ++pending_.without_node;
+    return;
   }
-  return true;
-}
-
-// Neighbours: the nodes that an access conflicts with.
-
-bool TensorMap::conflict(const Footprint& a, const Footprint& b) {
-  const Answer answer = compare(a, b, method_);
-  ++counts_.answers[static_cast<size_t>(answer.tier)];
-  return answer.verdict != Verdict::disjoint;
-}
-
-// Fills found_ from candidates_.
-std::span<Neighbour> TensorMap::sift(const Footprint& footprint, bool write, Want want, Id self) {
-  found_.clear();
-  for (const Id id : candidates_) {
-    const Node& node = index_[id];
-    if (id == self || !survives_visit(id, kSearchVisit)) continue;
-    if (want != Want::all && is_idle(node)) continue;
-    const Footprint other = index_.footprint_of(id);
-    if (!conflict(footprint, other)) continue;
-    found_.push_back({id, want != Want::overlap && node.write && covers(other, footprint),
-                      want == Want::all && write && covers(footprint, other), node.generation});
-  }
-  return found_;
-}
-
-[[gnu::noinline]] std::span<Neighbour> TensorMap::search(const Footprint& footprint, bool write,
-                                                         Want want, Id self) {
-  ++counts_.searches;
-  index_.candidates(footprint, write, candidates_);
-  return sift(footprint, write, want, self);
-}
-
-std::span<Neighbour> TensorMap::neighbours_of(Id id) {
   Node& node = index_[id];
-  if (!lists_.known(node)) [[unlikely]] {
-    lists_.set(node, search(index_.footprint_of(id), node.write, Want::all, id));
-    return found_;
-  }
-  const std::span<Neighbour> list = lists_.of(node);
-  size_t size = list.size();
-  for (size_t i = 0; i < size;) {
-    if (index_[list[i].node].generation == list[i].generation &&
-        survives_visit(list[i].node, kListVisit)) {
-      ++i;
-    } else {
-      list[i] = list[--size];
-    }
-  }
-  node.neighbours.size = size;
-  return list.first(size);
+  node.idle_visits = 0;
+  if (std::exchange(node.pinned, call_) != call_) pinned_.push_back(id);
 }
 
-// `self` is the access's own node, if it has one.
-void TensorMap::collect(const Node* self, std::span<const Neighbour> neighbours,
-                        std::vector<TaskId>& before) {
+// Adds to tasks_ what an access must follow. `self` is its own node, if it has one.
+void TensorMap::collect(const Node* self, std::span<const Neighbour> neighbours) {
   // Whatever conflicts with this access conflicts with a write that covers it. If it is older
   // than that write, it is ordered before it already.
   const bool rewrites = self && self->write;
@@ -198,10 +103,14 @@ void TensorMap::collect(const Node* self, std::span<const Neighbour> neighbours,
     const Chain& entries = index_[other.node].entries;
     if (other.covers_me && entries.ordered) oldest = std::max<Position>(oldest, entries.newest);
   }
-  if (rewrites) ring_.append_tasks(self->entries, oldest, before);
-  for (const Neighbour& other : neighbours) {
-    ring_.append_tasks(index_[other.node].entries, oldest, before);
-  }
+  const auto follow = [&](const Chain& chain) {
+    ring_.visit_tasks(chain, oldest, [&](TaskId task) {
+      tasks_.add(task);
+      return !chain.serial;
+    });
+  };
+  if (rewrites) follow(self->entries);
+  for (const Neighbour& other : neighbours) follow(index_[other.node].entries);
 }
 
 // Adds to covered_ what a write of node `id` covers.
@@ -215,188 +124,147 @@ void TensorMap::find_covered(Id id, std::span<const Neighbour> neighbours) {
   }
 }
 
-// Entries.
-
-void TensorMap::begin_call() {
-  ring_.sweep(alive_);
-  if (++call_ != 0) return;
-  for (Id id = 0; id < index_.end(); ++id) index_[id].pinned = index_[id].covered = 0;
-  call_ = 1;
+// Fills tasks_ and covered_, and leaves in pinned_ the nodes that need an entry.
+void TensorMap::find_edges() {
+  tasks_.clear();
+  for (const Id id : pinned_) {
+    const Node& node = index_[id];
+    const bool few = lists_.known(node) && node.neighbours.size <= kCrowd;
+    const auto neighbours = few ? neighbours_of(id) : neighbours_in_crowd(id);
+    collect(&node, neighbours);
+    if (node.write) find_covered(id, neighbours);
+  }
+  tasks_.sort_distinct();
+  tasks_.remove_if_last(pending_.task);
+  if (pending_.kind == Kind::task_with_hazards) find_hazards();
+  // A read of what the task also writes adds nothing.
+  std::erase_if(pinned_, [&](Id id) { return !index_[id].write && index_[id].covered == call_; });
 }
 
-void TensorMap::check_order(TaskId task) const {
-  if (task < newest_task_) refuse_order(task, newest_task_);
+// An edge has the hazards of all its task's live entries, whichever of them gave the edge.
+[[gnu::noinline]] void TensorMap::find_hazards() {
+  new_hazards_.assign(tasks_.size(), 0);
+  if (tasks_.size() == 0) return;
+  for (const Id id : pinned_) {
+    const bool write = index_[id].write;
+    const auto mark = [&](const Node& other) {
+      const Hazards hazard = !write        ? kReadAfterWrite
+                             : other.write ? kWriteAfterWrite
+                                           : kWriteAfterRead;
+      ring_.visit_tasks(other.entries, 0, [&](TaskId task) {
+        if (const size_t at = tasks_.position_of(task); at < tasks_.size()) {
+          new_hazards_[at] |= hazard;
+        }
+        return task > tasks_.all().front();
+      });
+    };
+    if (write) mark(index_[id]);
+    for (const Neighbour& other : neighbours_of(id)) mark(index_[other.node]);
+  }
 }
 
-[[gnu::noinline]] void TensorMap::refuse(TaskId task, size_t entries) {
-  counts_ = counts_before_call_;
-  throw MapFull("no room for task " + std::to_string(task) + ": " + std::to_string(ring_.live()) +
-                " entries are live, it needs " + std::to_string(entries) +
-                " more, and the capacity is " + std::to_string(*capacity_) +
-                "; retire tasks or use a larger map");
+bool TensorMap::fits_capacity() {
+  const size_t wanted = pinned_.size() + pending_.without_node;
+  if (!pending_.without_node && ring_.live() + wanted <= budget_.capacity) return true;
+  size_t freed = 0;
+  for (const Id id : covered_) freed += ring_.length(index_[id].entries);
+  if (!pending_.without_node && ring_.live() - freed + wanted <= budget_.capacity) return true;
+  pending_.needed = wanted - freed;
+  counts_ = pending_.counts;
+  return false;
 }
 
 void TensorMap::make_ring_room(size_t entries) {
   if (ring_.has_room(entries)) return;
   // Leave a quarter free, and far more of a small ring, or the next compaction would come too soon.
-  // A ring of twice the capacity always has room: neither live nor new entries exceed the capacity.
   const size_t needed = ring_.live() + entries;
   const size_t spare = std::max(needed / 3, std::min(15 * needed, kSpareEntries));
-  const size_t slots = std::bit_ceil(capacity_ ? needed : needed + spare);
+  const size_t slots = fixed() ? 0 : std::bit_ceil(needed + spare);
   ring_.compact(std::max(slots, ring_.slots()),
                 [&](Id id) -> Chain& { return index_[id].entries; });
 }
 
-void TensorMap::record(TaskId task, bool ordered) noexcept {
-  for (const Id id : pinned_) ring_.push(index_[id].entries, task, id, ordered);
-  newest_task_ = task;
+[[gnu::flatten]] bool TensorMap::commit(std::vector<TaskId>* before) {
+  const bool ordered = pending_.kind != Kind::producer;
+  covered_.clear();
+  if (ordered && !pending_.without_node) find_edges();
+  if (fixed() && !fits_capacity()) return false;
+  if (before) {
+    before->clear();
+    for (const TaskId task : tasks_.all()) before->push_back(task);
+  }
+  // A ring that grows may throw, and a fixed one may need the room of what is dropped.
+  if (!fixed()) make_ring_room(pinned_.size());
+  for (const Id id : covered_) ring_.drop(index_[id].entries);
+  if (fixed()) make_ring_room(pinned_.size());
+
+  const bool many_edges = ordered && tasks_.size() > kCrowd;
+  for (const Id id : pinned_) {
+    Chain& chain = index_[id].entries;
+    if (chain.serial || many_edges) chain.serial = !index_[id].write && follows_all(chain);
+    ring_.push(chain, pending_.task, id, ordered);
+  }
+  newest_task_ = pending_.task;
+  newest_state_ = State::live;
+  if (ordered) publish_result();
+  if (pending_.kind == Kind::task_with_hazards) hazards_.swap(new_hazards_);
+  return true;
+}
+
+char* TensorMap::describe_refusal(char* text) const noexcept {
+  const auto put = [&](std::string_view words) { text += words.copy(text, words.size()); };
+  const auto put_number = [&](std::string_view words, uint64_t number) {
+    put(words);
+    text = std::to_chars(text, text + 20, number).ptr;
+  };
+  put_number("no room for task ", pending_.task);
+  put_number(": ", ring_.live());
+  put_number(" entries are live, it needs ", pending_.needed);
+  put_number(" more, and the capacity is ", budget_.capacity);
+  if (ring_.live() + pending_.needed <= budget_.capacity) {
+    put(", but the buffer has no room for more axes or history steps");
+  }
+  put("; finish or retire tasks, or use a larger map");
+  return text;
+}
+
+void TensorMap::record_or_throw(TaskId task, Kind kind, std::span<const Access> accesses,
+                                std::vector<TaskId>* before) {
+  begin(task, kind);
+  for (const Access& access : accesses) add(access);
+  if (commit(before)) return;
+  char text[kRefusalLength];
+  throw MapFull(std::string(text, describe_refusal(text)));
 }
 
 [[gnu::flatten]] void TensorMap::add_task(TaskId task, std::span<const Access> accesses,
                                           std::vector<TaskId>& before) {
-  check_order(task);
-  begin_call();
-  if (capacity_) counts_before_call_ = counts_;
-  const bool has_nodes = pin_all(accesses, false);
+  record_or_throw(task, Kind::task, accesses, &before);
+}
 
-  before.clear();
-  covered_.clear();
-  for (const Id id : pinned_) {
-    const auto neighbours = neighbours_of(id);
-    collect(&index_[id], neighbours, before);
-    if (index_[id].write) find_covered(id, neighbours);
-  }
-  sort_distinct(before);
-  if (!before.empty() && before.back() == task) before.pop_back();
-  // A read of what the task also writes adds nothing.
-  std::erase_if(pinned_, [&](Id id) { return !index_[id].write && index_[id].covered == call_; });
+void TensorMap::add_task_with_hazards(TaskId task, std::span<const Access> accesses) {
+  record_or_throw(task, Kind::task_with_hazards, accesses);
+}
 
-  if (capacity_ && (!has_nodes || ring_.live() + pinned_.size() > *capacity_)) {
-    size_t freed = 0;
-    for (const Id id : covered_) freed += ring_.length(index_[id].entries);
-    if (!has_nodes || ring_.live() - freed + pinned_.size() > *capacity_) {
-      refuse(task, has_nodes ? pinned_.size() - freed : accesses.size());
-    }
-  }
-  make_ring_room(pinned_.size());
-  for (const Id id : covered_) ring_.drop(index_[id].entries);
-  record(task, true);
+void TensorMap::insert(TaskId task, std::span<const Access> writes) {
+  record_or_throw(task, Kind::producer, writes);
 }
 
 void TensorMap::conflicts(std::span<const Access> accesses, std::vector<TaskId>& before) {
   begin_call();
-  before.clear();
+  tasks_.clear();
   for (const auto& [footprint, write, constant] : accesses) {
     if (footprint.empty()) continue;
     const Id id = index_.find(footprint, write);
     if (id == kNoId) {
-      collect(nullptr, search(footprint, write, Want::live_cover), before);
+      collect(nullptr, search(footprint, write, Want::live_cover));
     } else {
       index_[id].pinned = call_;
-      collect(&index_[id], neighbours_of(id), before);
+      collect(&index_[id], neighbours_of(id));
     }
   }
-  sort_distinct(before);
-}
-
-void TensorMap::insert(TaskId task, std::span<const Access> writes) {
-  check_order(task);
-  begin_call();
-  if (capacity_) counts_before_call_ = counts_;
-  const bool has_nodes = pin_all(writes, true);
-  if (capacity_ && (!has_nodes || ring_.live() + pinned_.size() > *capacity_)) {
-    refuse(task, has_nodes ? pinned_.size() : writes.size());
-  }
-  make_ring_room(pinned_.size());
-  record(task, false);
-}
-
-// Lookups.
-
-// Fills found_ without a search, if the footprint itself or a tile that holds it was written, and
-// has few neighbours: whatever overlaps the footprint is one of those.
-bool TensorMap::recall_producers(const Footprint& footprint) {
-  if (index_.chains_only()) return false;
-  const Id self = index_.has_span_of(footprint) ? index_.find(footprint, true) : kNoId;
-  const Id id = self != kNoId ? self : tilings_.tile_holding(footprint);
-  if (id == kNoId) return false;
-  Node& node = index_[id];
-  if (!lists_.known(node) || node.neighbours.size > kFewNodes) return false;
-  found_.assign(1, {id, true, id == self, node.generation});
-  for (const Neighbour& other : neighbours_of(id)) {
-    if (!index_[other.node].write) continue;
-    if (id == self || conflict(footprint, index_.footprint_of(other.node))) found_.push_back(other);
-  }
-  return true;
-}
-
-// After a search for the producers of `footprint`.
-void TensorMap::study_found(const Footprint& footprint) {
-  // A cheap method's false alarms for a view need not be among those for its tile.
-  if (method_ == Method::exact && !index_.chains_only()) tilings_.study(footprint, found_);
-}
-
-void TensorMap::lookup_all(std::span<const Access> reads, std::vector<TaskId>& producers) {
-  begin_call();
-  producers.clear();
-  for (const Access& read : reads) {
-    if (read.footprint.empty()) continue;
-    if (!recall_producers(read.footprint)) {
-      search(read.footprint, false, Want::overlap);
-      study_found(read.footprint);
-    }
-    for (const Neighbour& other : found_) {
-      ring_.append_tasks(index_[other.node].entries, 0, producers);
-    }
-  }
-  sort_distinct(producers);
-  std::reverse(producers.begin(), producers.end());
-}
-
-std::optional<TaskId> TensorMap::newest_producer(const Footprint& footprint) {
-  if (!recall_producers(footprint)) {
-    // The more nodes overlap, the sooner a walk back from the newest entry should meet one. So the
-    // search and the walk take turns, each time with more work, until one of them ends.
-    ++counts_.searches;
-    Position at = ring_.head() - 1;
-    for (size_t work = kFewNodes; !index_.candidates(footprint, false, candidates_, work);
-         work *= 4) {
-      for (size_t left = work; left > 0; --left, --at) {
-        if (!ring_.holds(at)) return std::nullopt;
-        const Entry& entry = ring_[at];
-        if (entry.dropped) continue;
-        const Node& node = index_[entry.node];
-        if (node.write && index_.storage_of(node) == footprint.storage &&
-            conflict(footprint, index_.footprint_of(entry.node))) {
-          return entry.task;
-        }
-      }
-    }
-    sift(footprint, false, Want::overlap);
-    study_found(footprint);
-  }
-  std::optional<TaskId> newest;
-  for (const Neighbour& other : found_) {
-    const Chain& entries = index_[other.node].entries;
-    if (ring_.holds(entries.newest)) newest = std::max(newest, std::optional(entries.task));
-  }
-  return newest;
-}
-
-std::optional<TaskId> TensorMap::lookup(std::span<const Access> reads) {
-  begin_call();
-  std::optional<TaskId> newest;
-  for (const Access& read : reads) {
-    if (!read.footprint.empty()) newest = std::max(newest, newest_producer(read.footprint));
-  }
-  return newest;
-}
-
-void TensorMap::cleanup() {
-  begin_call();
-  for (Id id = 0; id < index_.end(); ++id) {
-    if (index_[id].storage != kNoId && is_idle(index_[id])) evict(id);
-  }
+  tasks_.sort_distinct();
+  before.assign(tasks_.all().begin(), tasks_.all().end());
 }
 
 size_t TensorMap::size() {
@@ -407,9 +275,7 @@ size_t TensorMap::size() {
 MapStats TensorMap::stats() {
   MapStats stats = counts_;
   stats.live = size();
-  stats.memory = sizeof *this + ring_.memory() + index_.memory() + lists_.memory() +
-                 found_.capacity() * sizeof(Neighbour) +
-                 (candidates_.capacity() + pinned_.capacity() + covered_.capacity()) * sizeof(Id);
+  stats.memory = Budget::kHeaderBytes + arena_.memory();
   return stats;
 }
 

@@ -38,10 +38,12 @@ Id Tilings::tile_holding(const Footprint& footprint) {
   return kNoId;
 }
 
-void Tilings::study(const Footprint& footprint, std::span<const Neighbour> found) {
-  if (searches_++ % kSearchesPerStudy != 0) return;
+void Tilings::learn_from(const Footprint& footprint, std::span<const Neighbour> found) {
+  if (searches_++ % kSearchesPerLearning != 0) return;
   for (const Neighbour& write : found) {
-    const Footprint tile = index_.footprint_of(write.node);
+    Footprint::Room room;
+    const Footprint tile = index_.footprint_of(write.node, room);
+    if (tile.axes().size() > Footprint::kInlineAxes) continue;  // it would outlive the room
     if (covers(tile, footprint) && learn(tile)) return;
   }
 }

@@ -23,11 +23,11 @@ class Tilings {
   Id tile_holding(const Footprint& footprint);
 
   // Now and then, learns from a search: `found` are the writes that overlap `footprint`.
-  void study(const Footprint& footprint, std::span<const Neighbour> found);
+  void learn_from(const Footprint& footprint, std::span<const Neighbour> found);
 
  private:
   // Learning takes dozens of hash lookups. A prime, so as not to keep step with a caller's loop.
-  static constexpr uint32_t kSearchesPerStudy = 251;
+  static constexpr uint32_t kSearchesPerLearning = 251;
 
   struct Tiling {
     Footprint tile;                // any one

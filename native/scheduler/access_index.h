@@ -3,7 +3,6 @@
 #pragma once
 
 #include <deque>
-#include <vector>
 
 #include "map/footprint_index.h"
 #include "map/tensor_map.h"
@@ -38,16 +37,19 @@ class AccessIndex {
 
   // The dear test, for a candidate whose value matters.
   bool overlaps(Id node, const Footprint& footprint) const {
-    return tensormap::overlaps(footprint, index_.footprint_of(node));
+    Footprint::Room room;
+    return tensormap::overlaps(footprint, index_.footprint_of(node, room));
   }
   bool lies_within(Id node, const Footprint& footprint) const {
-    return covers(footprint, index_.footprint_of(node));
+    Footprint::Room room;
+    return covers(footprint, index_.footprint_of(node, room));
   }
 
  private:
-  FootprintIndex index_{Method::exact, TensorMap::kLongestChain};
+  Arena arena_;
+  FootprintIndex index_{arena_, Budget{}, Method::exact, TensorMap::kLongestChain};
   std::deque<Value> values_;  // by node; they never move
-  std::vector<Id> candidates_;
+  Table<Id> candidates_{arena_};
 };
 
 }  // namespace tensormap

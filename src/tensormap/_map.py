@@ -19,9 +19,9 @@ class TensorMap(layout.TensorMap):
     ([], [])
     >>> deps.add_task(2, reads=[a[3]])
     [0, 1]
-    >>> deps.retire(1)
-    >>> deps.lookup_all(a)
-    [1]
+    >>> deps.finish(1)
+    >>> deps.lookup_all(a), deps.users(a)
+    ([0], [0, 2])
     """
 
     __slots__ = ()

@@ -1,21 +1,13 @@
 """C programs build against the installed package, by flags and by CMake, and run."""
 
-import functools
 import os
 import re
 import shlex
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from capi.building import CC, CXX, ROOT, STRICT, compile_c, info, installed, run
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "examples" / "c").glob("*.c"))
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-CC = shlex.split(os.environ.get("CC", "cc"))
-CXX = shlex.split(os.environ.get("CXX", "c++"))
 
 MAP_OUTPUT = """\
 task 0 follows nothing
@@ -35,29 +27,11 @@ SYMBOLS = {
     *("tm_runtime_wait", "tm_runtime_wait_view"),
     *("fp_div_grad_s", "fp_div_grad_p", "hp_div_grad_s", "hp_div_grad_p", "tm_launch"),
     *("get_core_id", "GetLogicCoreId", "GetCoreNum", "sys_bar"),
+    *("tm_map_finish", "tm_map_users", "tm_map_add_task_with_hazards", "tm_map_last_hazards"),
+    *("tm_map_buffer_size", "tm_map_create_in", "tm_view_of", "tm_tensor_bounds"),
+    *("tm_tensor_init", "tm_tensor_view", "tm_tensor_reshape", "tm_tensor_transpose"),
+    *("tm_tensor_clone", "tm_tensor_contiguous"),
 }
-
-
-def run(*command, **options):
-    if not shutil.which(command[0]):
-        pytest.skip(f"needs {command[0]}")
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@functools.cache
-def info(*options):
-    return run(sys.executable, "-m", "tensormap", "info", *options).strip()
-
-
-def installed(pattern):
-    return sorted(Path(info("--cmake-dir")).parents[2].glob(pattern))
-
-
-def compile_c(source, program):
-    run(*CC, "-std=c11", *STRICT, source, *shlex.split(info("--cflags", "--libs")), "-o", program)
-    return program
 
 
 def check_example(program):
@@ -83,6 +57,29 @@ def test_examples_build_with_cmake(tmp_path):
     run("cmake", "--build", build)
     for source in EXAMPLES:
         check_example(build / source.stem)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "find_package(tensormap 0.1 CONFIG REQUIRED)",
+        f'set(TENSORMAP_MAP_ONLY ON)\nadd_subdirectory("{ROOT}" tensormap)',
+    ],
+    ids=["find_package", "add_subdirectory"],
+)
+def test_the_map_embeds_in_a_c_project_with_no_threads(line, tmp_path):
+    lines = ["cmake_minimum_required(VERSION 3.15)", "project(embedded C)", line]
+    lines += [f'add_executable(map "{ROOT}/examples/c/map.c")']
+    lines += ["target_link_libraries(map PRIVATE tensormap::map)"]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    build = tmp_path / "build"
+    options = f"-Dtensormap_DIR={info('--cmake-dir')}", "-DCMAKE_BUILD_TYPE=None"
+    options += "-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"  # only to be quick
+    run("cmake", "-S", tmp_path, "-B", build, *options)
+    run("cmake", "--build", build)
+    check_example(build / "map")
+    needed = run("nm", "--dynamic", "--undefined-only", build / "map")
+    assert not re.search(r"thread| tm_", needed.replace("single_threaded", ""))
 
 
 def test_the_manuals_programs_build_and_run(tmp_path):

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "map_model.h"
+#include "tensormap/tensor.h"
 
 namespace {
 
@@ -56,7 +57,8 @@ void fuzz_small_views(Input& input) {
 
 void fuzz_program(Input& input) {
   const size_t capacity = input.below(64);
-  MapModel model(capacity, input.below(4));
+  const bool in_buffer = input.below(2);
+  MapModel model(capacity, input.below(4), in_buffer);
   const uint64_t first_task = uint64_t{1} << input.below(64), window = 1 + input.below(100);
   RandomProgram program(input, model, first_task, window, (int64_t{1} << input.below(44)) | 1);
   for (int i = 0; i < 300 && input.remaining_bytes(); ++i) program.step();
@@ -106,7 +108,14 @@ bool worked(tm_status status) {
 void fuzz_wild_calls(Input& input) {
   tm_map* map;
   const tm_method method = input.below(5);
-  if (!worked(tm_map_create(input.below(32), method, &map))) return;
+  const size_t capacity = input.below(32);
+  std::vector<char> buffer;
+  if (size_t size; input.below(2) && worked(tm_map_buffer_size(capacity, method, &size))) {
+    buffer.resize(size);
+    CHECK(worked(tm_map_create_in(buffer.data(), size, capacity, method, &map)));
+  } else if (!worked(tm_map_create(capacity, method, &map))) {
+    return;
+  }
   WildViews wild(input);
   tm_view views[] = {wild.next(), {}};
   for (uint64_t task = 0; input.remaining_bytes(); task += input.below(4) - 1) {
@@ -121,24 +130,60 @@ void fuzz_wild_calls(Input& input) {
     std::vector<uint64_t> tasks(input.below(3));
     size_t count;
     uint64_t newest;
-    if (input.below(2)) {
+    std::vector<tm_hazards> hazards(tasks.size());
+    if (const int64_t call = input.below(3); call == 0) {
       worked(
           tm_map_add_task(map, task, &views[1], 1, views, 1, tasks.data(), tasks.size(), &count));
+    } else if (call == 1) {
+      worked(tm_map_add_task_with_hazards(map, task, &views[1], 1, views, 1, tasks.data(),
+                                          hazards.data(), tasks.size(), &count));
     } else if (worked(tm_map_insert(map, views, task))) {
+      CHECK(worked(tm_map_users(map, views, tasks.data(), tasks.size(), &count)));
       CHECK(worked(tm_map_lookup_all(map, views, tasks.data(), tasks.size(), &count)));
       CHECK(worked(tm_map_lookup(map, views, &newest, &answer)) && answer == (count > 0));
     }
     if (input.below(8) == 1) worked(tm_map_retire(map, task - input.below(20)));
+    if (input.below(3) == 1) worked(tm_map_finish(map, task - input.below(20)));
     if (input.below(32) == 1) worked(tm_map_cleanup(map));
   }
   tm_map_destroy(map);
+}
+
+// Whatever the arguments, a derived tensor is a valid view that lies inside its parent's bounds.
+void fuzz_tensors(Input& input) {
+  const auto small = [&] {
+    std::vector<int64_t> all(TM_TENSOR_MAX_DIMS);
+    for (int64_t& each : all) each = input.below(8) ? input.below(6) - 1 : input.number();
+    return all;
+  };
+  tm_tensor t;
+  void* const base = reinterpret_cast<void*>(input.number());
+  const int32_t ndim = input.below(10);
+  const auto shape = small();
+  if (!worked(tm_tensor_init(&t, base, ndim, shape.data(), input.number()))) return;
+  while (input.remaining_bytes()) {
+    int64_t outer[2], inner[2];
+    CHECK(worked(tm_tensor_bounds(&t, &outer[0], &outer[1])));
+    const auto a = small(), b = small(), c = small();
+    const std::vector<int32_t> order(a.begin(), a.end());
+    const int64_t call = input.below(3);
+    worked(call == 0   ? tm_tensor_view(&t, &t, a.data(), b.data(), c.data())
+           : call == 1 ? tm_tensor_reshape(&t, &t, input.below(9), a.data())
+                       : tm_tensor_transpose(&t, &t, order.data()));
+    CHECK(worked(tm_tensor_bounds(&t, &inner[0], &inner[1])));
+    CHECK(inner[1] < 0 || (outer[0] <= inner[0] && inner[1] <= outer[1]));
+    const tm_view view = tm_view_of(&t);
+    bool answer;
+    CHECK(worked(tm_overlaps(&view, &view, TM_HBB, &answer)) && answer == (inner[1] >= 0));
+  }
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   Input input(data, size);
-  constexpr void (*kTargets[])(Input&) = {fuzz_small_views, fuzz_program, fuzz_wild_calls};
-  kTargets[input.below(3)](input);
+  constexpr void (*kTargets[])(Input&) = {fuzz_small_views, fuzz_program, fuzz_wild_calls,
+                                          fuzz_tensors};
+  kTargets[input.below(4)](input);
   return 0;
 }

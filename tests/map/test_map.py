@@ -282,3 +282,88 @@ def test_bad_input_changes_nothing(call, error, text):
         call(deps)
     assert deps.add_task(5, reads=[A]) == []
     assert deps.lookup_all(A) == [5]
+
+
+def test_finished_tasks_leave_behind_a_straggler():
+    deps = tm.TensorMap(capacity=3)
+    deps.add_task(0, reads=[A[0]])
+    for task in range(1, 2000):
+        assert deps.add_task(task, [A[0]], [A[1 + task % 99]]) == []
+        assert deps.users(A[0]) == [0, task]
+        deps.finish(task)
+        deps.finish(task)  # does nothing
+        assert len(deps) == 1
+    deps.finish(0)
+    assert deps.users(A) == []
+
+
+def test_users_are_readers_and_writers_but_a_covering_write_stands_for_the_covered():
+    deps = tm.TensorMap()
+    deps.add_task(0, writes=[A[0]])
+    deps.add_task(1, reads=[A[:2]])
+    deps.add_task(2, reads=[A[:, 0]])
+    deps.insert(A[5], 3)
+    assert [deps.users(A[row, 1:]) for row in (0, 1, 2, 5)] == [[0, 1], [1], [], [3]]
+    deps.add_task(4, writes=[A[:3]])
+    assert deps.users(A[0]) == [2, 4]
+
+
+def test_each_edge_has_its_hazards():
+    raw, war, waw = "read after write", "write after read", "write after write"
+    deps = tm.TensorMap()
+    assert deps.add_task_with_hazards(0, reads=[A[0]], writes=[A[1]]) == {}
+    assert deps.add_task_with_hazards(1, reads=[A[1]], writes=[A[2]]) == {0: (raw,)}
+    found = deps.add_task_with_hazards(2, reads=[A[1]], writes=[A[:, 0]])
+    assert found == {0: (raw, war, waw), 1: (war, waw)}
+
+
+def test_a_retired_or_finished_id_is_refused():
+    deps = tm.TensorMap()
+    deps.add_task(3, writes=[A])
+    deps.retire(10)
+    for call in (lambda: deps.add_task(3), lambda: deps.add_task(9), lambda: deps.insert(A, 9)):
+        with pytest.raises(ValueError, match=r"task \d is retired already"):
+            call()
+    deps.insert(A[0], 3)  # a late output of the newest task, which is known to be over
+    deps.finish(7)
+    assert deps.add_task(10, writes=[A]) == []
+    deps.finish(10)
+    with pytest.raises(ValueError, match="task 10 has finished already"):
+        deps.add_task(10, writes=[A])
+    with pytest.raises(ValueError, match="finish: task 11 has not been added"):
+        deps.finish(11)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("capacity", [1024, 1025, 1821, 2049, 100_000])
+def test_a_fixed_map_takes_512_bytes_for_each_entry(capacity, method):
+    deps = tm.TensorMap(capacity, method)
+    for task in range(1024):
+        deps.insert(BIG[task // 32, task % 32].reshape(4, 4, 6)[::2, ::3, ::5], task)
+    assert deps.stats()["memory"] == 512 * capacity
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+@pytest.mark.parametrize(
+    "accesses",
+    [
+        lambda a, k: ([], [a[k:, k:]]),
+        lambda a, k: ([a[k:, k:]], [a[k:, k:]]),
+        lambda a, k: ([a], [a[k]]),
+        lambda a, k: ([a[:k]], [a[k]]),
+        lambda a, k: ([a[:, : k + 1]], [a[:, k]]),
+        lambda a, k: ([a[-k:]], [a[-k - 1]]),
+        lambda a, k: ([a[:k, :k]], [a[: k + 1, k]]),
+    ],
+    ids=["corner", "read corner", "all", "prefix", "column prefix", "suffix", "square"],
+)
+def test_the_work_for_a_task_does_not_grow_with_the_tasks_behind_a_slow_one(accesses, streams):
+    arrays, deps, tasks = tm.LogicalTensor((streams, 999, 999)), tm.TensorMap(), itertools.count(1)
+    deps.add_task(0, writes=[arrays])
+    for k in range(2, 900):
+        for array in arrays:
+            task, tests = next(tasks), deps.stats()["candidates"]
+            before = deps.add_task(task, *accesses(array, k))
+            assert k == 2 or task - streams in before
+            assert k < 300 or len(before) + deps.stats()["candidates"] - tests < 30
+    assert deps.users(arrays)[-890 * streams :] == list(range(task + 1))[-890 * streams :]

@@ -62,7 +62,11 @@ class MapMachine(RuleBasedStateMachine):
 
     def add_task(self, reads, writes):
         fresh = self.fresh(reads, writes)
-        for before in self.attempt(lambda: self.map.add_task(self.task, reads, writes), fresh):
+        add = self.map.add_task if self.task % 2 else self.map.add_task_with_hazards
+        for edges in self.attempt(lambda: add(self.task, reads, writes), fresh):
+            before = list(edges)
+            for task in edges if isinstance(edges, dict) else ():
+                self.check_hazards(set(edges[task]), task, fresh)
             conflicts = {
                 old.task
                 for old in self.accesses
@@ -78,6 +82,38 @@ class MapMachine(RuleBasedStateMachine):
                 others = self.accesses + [access for access in fresh if not access.write]
                 self.covered.update(other for other in others if other.bytes <= new.bytes)
             self.accesses += fresh
+
+    def check_hazards(self, found, task, fresh):
+        def hazards(accesses):
+            verb = {False: "read", True: "write"}
+            return {
+                f"{verb[new.write]} after {verb[old.write]}"
+                for old in accesses
+                for new in fresh
+                if old.task == task and (old.write or new.write) and old.bytes & new.bytes
+            }
+
+        assert found
+        assert hazards(set(self.accesses) - self.covered) <= found
+        assert found <= hazards(self.accesses) or not self.exact
+
+    @rule(view=VIEWS)
+    def users(self, view):
+        found, wanted = self.map.users(view), byte_set(view)
+        users = {old for old in self.accesses if old.bytes & wanted}
+        assert found == sorted(set(found))
+        assert set(found) <= {old.task for old in (users if self.exact else self.accesses)}
+        assert {old.task for old in users - self.covered} <= set(found)
+        assert {old.task for old in users} <= set(found).union(
+            *map(self.ancestors.__getitem__, found)
+        )
+
+    @rule(choice=st.integers(0, 100))
+    def finish(self, choice):
+        live = {old.task for old in self.accesses}
+        if ready := sorted(task for task in live if not self.ancestors[task] & live):
+            self.map.finish(task := ready[choice % len(ready)])
+            self.accesses = [old for old in self.accesses if old.task != task]
 
     @rule(view=VIEWS)
     def insert(self, view):

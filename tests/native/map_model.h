@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "tensormap/map.h"
@@ -10,15 +11,25 @@
 
 class MapModel {
  public:
-  MapModel(size_t capacity, tm_method method) : capacity_(capacity), exact_(method == TM_EXACT) {
-    CHECK(tm_map_create(capacity, method, &map_) == TM_OK);
+  MapModel(size_t capacity, tm_method method, bool in_buffer = false)
+      : capacity_(capacity), exact_(method == TM_EXACT) {
+    if (capacity && in_buffer) {
+      size_t size;
+      CHECK(tm_map_buffer_size(capacity, method, &size) == TM_OK);
+      const size_t skew = capacity % 64;
+      buffer_.assign(skew + size, 0xa5);
+      CHECK(tm_map_create_in(buffer_.data() + skew, size, capacity, method, &map_) == TM_OK);
+    } else {
+      CHECK(tm_map_create(capacity, method, &map_) == TM_OK);
+    }
     first_memory_ = stats().memory;
   }
   MapModel(const MapModel&) = delete;
   ~MapModel() { tm_map_destroy(map_); }
 
   // These two return false if the map was full.
-  bool add_task(uint64_t task, const std::vector<View>& reads, const std::vector<View>& writes) {
+  bool add_task(uint64_t task, const std::vector<View>& reads, const std::vector<View>& writes,
+                bool with_hazards = false) {
     std::vector<tm_view> views;
     std::vector<Access> fresh;
     for (const auto* list : {&reads, &writes}) {
@@ -29,11 +40,15 @@ class MapModel {
     }
     const tm_map_stats old = stats();
     size_t count;
+    const tm_view *first = views.data(), *written = first + reads.size();
     const tm_status status =
-        tm_map_add_task(map_, task, views.data(), reads.size(), views.data() + reads.size(),
-                        writes.size(), nullptr, 0, &count);
-    if (refused(status, old, views.size())) return false;
+        with_hazards ? tm_map_add_task_with_hazards(map_, task, first, reads.size(), written,
+                                                    writes.size(), nullptr, nullptr, 0, &count)
+                     : tm_map_add_task(map_, task, first, reads.size(), written, writes.size(),
+                                       nullptr, 0, &count);
+    if (refused(task, status, old, views.size())) return false;
     check_edges(task, fresh, result(count));
+    if (with_hazards) check_hazards(fresh, result(count));
     for (const Access& write : fresh) {
       if (!write.write) continue;
       for (Access& other : accesses_) {
@@ -51,7 +66,8 @@ class MapModel {
   bool insert(uint64_t task, const View& view) {
     const tm_view c = view.c();
     const tm_map_stats old = stats();
-    if (refused(tm_map_insert(map_, &c, task), old, 1)) return false;
+    if (refused(task, tm_map_insert(map_, &c, task), old, 1)) return false;
+    ancestors_[task];
     record({{task, view, Bytes(view), true}});
     return true;
   }
@@ -62,20 +78,37 @@ class MapModel {
     CHECK(tm_map_lookup_all(map_, &c, nullptr, 0, &count) == TM_OK);
     const std::vector<uint64_t> tasks = result(count);
     CHECK(std::ranges::adjacent_find(tasks, std::less_equal{}) == tasks.end());
-    const Bytes bytes(view);
-    std::set<uint64_t> allowed;
-    for (const Access& access : accesses_) {
-      if (!access.write || access.is_dropped) continue;
-      const bool meets = access.bytes.meets(bytes);
-      if (meets || !exact_) allowed.insert(access.task);
-      if (meets && !access.may_be_dropped) CHECK(std::ranges::count(tasks, access.task));
-    }
-    for (const uint64_t task : tasks) CHECK(allowed.contains(task));
+    check_found(tasks, view, false);
 
     uint64_t newest;
     bool found;
     CHECK(tm_map_lookup(map_, &c, &newest, &found) == TM_OK);
     CHECK(found == !tasks.empty() && (!found || newest == tasks[0]));
+  }
+
+  void users(const View& view) {
+    const tm_view c = view.c();
+    size_t count;
+    CHECK(tm_map_users(map_, &c, nullptr, 0, &count) == TM_OK);
+    const std::vector<uint64_t> tasks = result(count);
+    CHECK(std::ranges::adjacent_find(tasks, std::greater_equal{}) == tasks.end());
+    check_found(tasks, view, true);
+  }
+
+  // Finishes the first task from `task` on that waits for no other, if there is one.
+  void finish_from(uint64_t task) {
+    const auto ready =
+        std::find_if(ancestors_.lower_bound(task), ancestors_.end(), [&](auto& each) {
+          return std::ranges::none_of(each.second,
+                                      [&](uint64_t id) { return ancestors_.contains(id); });
+        });
+    if (ready == ancestors_.end()) return;
+    task = ready->first;
+    CHECK(tm_map_finish(map_, task) == TM_OK);
+    ancestors_.erase(ready);
+    std::erase_if(accesses_, [&](const Access& access) { return access.task == task; });
+    newest_finished_ = std::max(newest_finished_, std::optional(task));
+    record({});
   }
 
   void retire(uint64_t last_task_alive) {
@@ -110,12 +143,49 @@ class MapModel {
     return tasks;
   }
 
-  bool refused(tm_status status, const tm_map_stats& old, size_t views) {
-    if (status == TM_OK) return false;
+  bool refused(uint64_t task, tm_status status, const tm_map_stats& old, size_t views) {
+    CHECK((status == TM_INVALID_ARGUMENT) ==
+          (task == newest_recorded_ && task == newest_finished_));
+    if (status == TM_OK) newest_recorded_ = task;
+    if (status == TM_OK || status == TM_INVALID_ARGUMENT) return status != TM_OK;
     const tm_map_stats now = stats();
     CHECK(status == TM_MAP_FULL && capacity_ && old.live + views > capacity_);
     CHECK(std::memcmp(&old, &now, sizeof now) == 0);
     return true;
+  }
+
+  void check_found(const std::vector<uint64_t>& tasks, const View& view, bool reads_too) {
+    const Bytes bytes(view);
+    std::set<uint64_t> allowed;
+    for (const Access& access : accesses_) {
+      if (!(access.write || reads_too) || access.is_dropped) continue;
+      const bool meets = access.bytes.meets(bytes);
+      if (meets || !exact_) allowed.insert(access.task);
+      if (meets && !access.may_be_dropped) CHECK(std::ranges::count(tasks, access.task));
+    }
+    for (const uint64_t task : tasks) CHECK(allowed.contains(task));
+  }
+
+  void check_hazards(const std::vector<Access>& fresh, const std::vector<uint64_t>& before) {
+    std::vector<tm_hazards> hazards(before.size());
+    size_t count;
+    CHECK(tm_map_last_hazards(map_, hazards.data(), hazards.size(), &count) == TM_OK);
+    CHECK(count == before.size());
+    for (size_t i = 0; i < count; ++i) {
+      int least = 0, most = 0;
+      for (const Access& old : accesses_) {
+        for (const Access& access : fresh) {
+          if (old.task != before[i] || old.is_dropped || !(old.write || access.write)) continue;
+          const int hazard = !access.write ? TM_READ_AFTER_WRITE
+                             : old.write   ? TM_WRITE_AFTER_WRITE
+                                           : TM_WRITE_AFTER_READ;
+          const bool meets = old.bytes.meets(access.bytes);
+          if (meets || !exact_) most |= hazard;
+          if (meets && !old.may_be_dropped) least |= hazard;
+        }
+      }
+      CHECK(hazards[i] && (hazards[i] & least) == least && (hazards[i] | most) == most);
+    }
   }
 
   // Every edge is a conflict, and every conflict is a path of edges.
@@ -132,7 +202,7 @@ class MapModel {
     }
     std::set<uint64_t>& ancestors = ancestors_[task];
     for (const uint64_t other : before) {
-      CHECK(alive_ <= other && other < task && (!exact_ || conflicts.contains(other)));
+      CHECK(ancestors_.contains(other) && other < task && (!exact_ || conflicts.contains(other)));
       const std::set<uint64_t>& theirs = ancestors_[other];
       ancestors.insert(theirs.lower_bound(alive_), theirs.end());
       ancestors.insert(other);
@@ -158,12 +228,14 @@ class MapModel {
     CHECK(!capacity_ || (now.live <= capacity_ && now.memory == first_memory_));
   }
 
+  std::vector<unsigned char> buffer_;
   tm_map* map_;
   size_t capacity_, first_memory_;
   bool exact_;
   uint64_t alive_ = 0;
+  std::optional<uint64_t> newest_recorded_, newest_finished_;
   std::vector<Access> accesses_;
-  std::map<uint64_t, std::set<uint64_t>> ancestors_;
+  std::map<uint64_t, std::set<uint64_t>> ancestors_;  // of each live task
 };
 
 // A program of random calls, with about `window` tasks live. Half its views were used before.
@@ -183,11 +255,18 @@ class RandomProgram {
     if (choice < 70) {
       task_ += draw_.below(20) != 1;
       const std::vector<View> reads = views(4), writes = views(3);
-      if (choice < 60 ? !model_.add_task(task_, reads, writes) : !model_.insert(task_, view())) {
+      if (choice < 60 ? !model_.add_task(task_, reads, writes, choice < 20)
+                      : !model_.insert(task_, view())) {
         model_.retire(task_ - draw_.below(std::min(window_, task_ - first_) + 1));
       }
-    } else if (choice < 88) {
+    } else if (choice < 78) {
       model_.lookup(view());
+    } else if (choice < 82) {
+      model_.users(view());
+    } else if (choice < 91) {
+      for (int64_t left = draw_.below(6); left > 0; --left) {
+        model_.finish_from(task_ - draw_.below(std::min(window_, task_ - first_) + 1));
+      }
     } else if (choice < 99) {
       model_.retire(task_ - std::min(window_, task_ - first_));
     } else {

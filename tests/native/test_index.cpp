@@ -16,9 +16,14 @@ struct Item {
 // Grows to `peak` items and shrinks to none, so that pages split, merge and even out at each level.
 template <class MakeView>
 void misses_nothing(size_t peak, Random& random, MakeView&& make_view) {
-  FootprintIndex index(Method::exact, TensorMap::kLongestChain);
+  // Half of the time with far too few pages, so that a side is both a tree and a chain.
+  const Budget budget =
+      random.below(2) ? Budget{} : Budget{.nodes = peak + 1, .pages = peak / 30 + 1};
+  Arena arena;
+  Footprint::Room room;
+  FootprintIndex index(arena, budget, Method::exact, TensorMap::kLongestChain);
   std::vector<Item> items;
-  std::vector<Id> found;
+  Table<Id> found(arena);
   for (bool growing = true; growing || !items.empty(); growing &= items.size() < peak) {
     const Footprint footprint = footprint_of(make_view().c());
     if (footprint.empty()) continue;
@@ -38,8 +43,8 @@ void misses_nothing(size_t peak, Random& random, MakeView&& make_view) {
       std::swap(items[random.below(items.size())], items.back());
       const Item& item = items.back();
       CHECK(index.find(item.footprint, item.write) == item.id);
-      CHECK(index.footprint_of(item.id) == item.footprint);
-      CHECK(index.footprint_of(item.id).last == item.footprint.last);
+      CHECK(index.footprint_of(item.id, room) == item.footprint);
+      CHECK(index.footprint_of(item.id, room).last == item.footprint.last);
       index.remove(item.id);
       items.pop_back();
     }

@@ -54,12 +54,15 @@ void init_described(Described* self, nb::tuple parts, nb::tuple steps) {
   for (nb::handle part : parts) {
     described.footprints.emplace_back(described.parts.emplace_back(part).strided());
   }
-  History history;
-  for (nb::handle step : steps) {
-    history.push_back({static_cast<Step::Kind>(nb::cast<uint8_t>(step[0])),
-                       nb::cast<std::vector<int64_t>>(step[1])});
+  if (steps.size() > kMaxSteps) throw nb::value_error("a history has too many steps");
+  if (Footprint& own = described.footprints.at(0); !own.empty() && steps.size() > 0) {
+    std::vector<Step> history;
+    for (nb::handle step : steps) {
+      history.push_back(make_step(history.size(), Step::Kind(nb::cast<uint8_t>(step[0])),
+                                  nb::cast<std::vector<int64_t>>(step[1]), own.first, own.last));
+    }
+    own.set_history(history);
   }
-  described.footprints.at(0).set_history(std::move(history));
   new (self) Described(std::move(described));
 }
 

@@ -81,27 +81,78 @@ std::optional<TaskId> lookup(SharedMap& self, nb::handle view) {
   });
 }
 
+// The tasks that `query` gives for one view.
+template <class Query>
+std::vector<TaskId> tasks_of(SharedMap& self, nb::handle view, Query query) {
+  const auto accesses = accesses_of(view, false);
+  return self.locked([&](TensorMap& map) {
+    const auto tasks = query(map, accesses);
+    return std::vector(tasks.begin(), tasks.end());
+  });
+}
+
 std::vector<TaskId> lookup_all(SharedMap& self, nb::handle view) {
   return named("TensorMap.lookup_all", [&] {
-    const auto reads = accesses_of(view, false);
-    std::vector<TaskId> producers;
-    self.locked([&](TensorMap& map) { map.lookup_all(reads, producers); });
-    return producers;
+    return tasks_of(self, view, [](TensorMap& map, auto& reads) { return map.lookup_all(reads); });
   });
+}
+
+std::vector<TaskId> users(SharedMap& self, nb::handle view) {
+  return named("TensorMap.users",
+               [&] { return tasks_of(self, view, std::mem_fn(&TensorMap::users)); });
+}
+
+std::vector<Access> accesses_of(nb::handle reads, nb::handle writes) {
+  std::vector<Access> accesses;
+  accesses.reserve(6);
+  append_all(reads, false, accesses);
+  append_all(writes, true, accesses);
+  return accesses;
 }
 
 std::vector<TaskId> add_task(SharedMap& self, nb::handle task, nb::handle reads,
                              nb::handle writes) {
   return named("TensorMap.add_task", [&] {
     const TaskId id = to_unsigned(task, "task id");
-    std::vector<Access> accesses;
-    accesses.reserve(6);
-    append_all(reads, false, accesses);
-    append_all(writes, true, accesses);
+    const auto accesses = accesses_of(reads, writes);
     std::vector<TaskId> before;
     before.reserve(16);
     self.locked([&](TensorMap& map) { map.add_task(id, accesses, before); });
     return before;
+  });
+}
+
+nb::tuple names_of(Hazards hazards) {
+  nb::list names;
+  if (hazards & kReadAfterWrite) names.append("read after write");
+  if (hazards & kWriteAfterRead) names.append("write after read");
+  if (hazards & kWriteAfterWrite) names.append("write after write");
+  return nb::tuple(names);
+}
+
+nb::dict add_task_with_hazards(SharedMap& self, nb::handle task, nb::handle reads,
+                               nb::handle writes) {
+  return named("TensorMap.add_task_with_hazards", [&] {
+    const TaskId id = to_unsigned(task, "task id");
+    const auto accesses = accesses_of(reads, writes);
+    const auto [before, hazards] = self.locked([&](TensorMap& map) {
+      map.add_task_with_hazards(id, accesses);
+      return std::pair(std::vector(map.result().begin(), map.result().end()),
+                       std::vector(map.hazards().begin(), map.hazards().end()));
+    });
+    nb::dict edges;
+    for (size_t i = 0; i < before.size(); ++i) edges[nb::cast(before[i])] = names_of(hazards[i]);
+    return edges;
+  });
+}
+
+void finish(SharedMap& self, nb::handle task) {
+  named("TensorMap.finish", [&] {
+    const TaskId id = to_unsigned(task, "task id");
+    self.locked([&](TensorMap& map) {
+      map.check_known(id);
+      map.finish(id);
+    });
   });
 }
 
@@ -143,6 +194,15 @@ void bind_tensor_map(nb::module_ module) {
            "Record a task's accesses and return the live tasks that it must follow, ascending.\n\n"
            "Each is a real conflict, and every other conflict is ordered before one of them.\n"
            "Entries that the task's writes cover are dropped.")
+      .def("add_task_with_hazards", add_task_with_hazards, "task"_a.none(),
+           "reads"_a.none() = nb::tuple(), "writes"_a.none() = nb::tuple(),
+           "As `add_task`, but return a dict from each task to follow to a tuple of the reasons:\n"
+           "\"read after write\", \"write after read\" and \"write after write\".")
+      .def("users", users, "view"_a.none(),
+           "The live tasks that read or write `view`, ascending; if none, its memory is free.\n\n"
+           "A task whose access a later write covered is left out: that writer finishes after it.")
+      .def("finish", finish, "task"_a.none(),
+           "Free one task's entries. Tasks may finish in any order that honours their edges.")
       .def("retire", retire, "last_task_alive"_a.none(),
            "Declare the tasks below `last_task_alive` dead from now on, in constant time.")
       .def(
