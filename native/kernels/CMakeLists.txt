@@ -1,6 +1,9 @@
 # Adds the kernels to tensormap_core.
-file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp fused/*.cpp)
 target_sources(tensormap_core PRIVATE ${kernel_sources})
+# NumPy rounds a product before it adds to it.
+set_source_files_properties(fused/arithmetic.cpp TARGET_DIRECTORY tensormap_core
+                            PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-Wno-psabi")
 
 # Compiles simd/loops.cpp as tensormap::kernels::<name>_loops, with the flags that follow the name.
 function(tensormap_add_loops name)
