@@ -7,5 +7,6 @@ NB_MODULE(_native, module) {
   module.attr("__version__") = TENSORMAP_VERSION;
   bind_layout(module.def_submodule("layout"));
   bind_kernels(module.def_submodule("kernels"));
+  bind_fused(module.def_submodule("fused"));
   bind_runtime(module.def_submodule("runtime"));
 }

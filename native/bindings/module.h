@@ -1,4 +1,4 @@
-// The three submodules of tensormap._native, each filled by the folder of its name.
+// The submodules of tensormap._native, each filled by the folder of its name.
 #pragma once
 
 #include "bindings/python.h"
@@ -7,6 +7,7 @@ namespace tensormap::bindings {
 
 void bind_layout(nb::module_ module);
 void bind_kernels(nb::module_ module);
+void bind_fused(nb::module_ module);
 void bind_runtime(nb::module_ module);
 
 }  // namespace tensormap::bindings

@@ -5,6 +5,7 @@ from tensormap._graph_api import Graph
 from tensormap._layout import LogicalTensor, Region, explain, overlaps
 from tensormap._map import MapFullError, TensorMap
 from tensormap._native import __version__ as __version__
+from tensormap._parallel import parallel
 from tensormap._runtime import (
     Future,
     In,
@@ -39,5 +40,6 @@ __all__ = [
     "explain",
     "native",
     "overlaps",
+    "parallel",
     "task",
 ]

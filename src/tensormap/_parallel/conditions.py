@@ -1,0 +1,73 @@
+"""What the caller's surroundings ask of fused statements, and their floating-point warnings."""
+
+import functools
+import sys
+import warnings
+
+import numpy as np
+
+from tensormap._parallel import tiles
+from tensormap._parallel.twins import Place
+
+# In the order of NumPy's bits for them, which is also that of its warnings.
+_EXCEPTIONS = {
+    "divide": "divide by zero",
+    "over": "overflow",
+    "under": "underflow",
+    "invalid": "invalid value",
+}
+
+
+def current(foreign: bool) -> tuple[int, bool, bool, bool, bool]:
+    """The fields of `Conditions`, in native/bindings/fused/batch.h."""
+    watched, strict = _read_modes(**np.geterr())
+    strict = strict or bool(watched and _warnings_may_raise())
+    serial = foreign and _scipy_reports_errors()
+    return watched, strict, _is_debugged(), serial, tiles.is_recording()
+
+
+def warn(place: Place, name: str, exceptions: int) -> None:
+    """Warn as NumPy would have at that place, which is in the calling function."""
+    namespace = sys._getframe(1).f_globals
+    for bit, text in enumerate(_EXCEPTIONS.values()):
+        if exceptions >> bit & 1:
+            warnings.warn_explicit(
+                f"{text} encountered in {name}",
+                RuntimeWarning,
+                place.file,
+                place.line,
+                namespace.get("__name__", "<string>"),
+                namespace.setdefault("__warningregistry__", {}),
+            )
+
+
+@functools.cache
+def _read_modes(**modes: str) -> tuple[int, bool]:
+    watched = sum(1 << bit for bit, name in enumerate(_EXCEPTIONS) if modes[name] != "ignore")
+    return watched, not {"ignore", "warn"}.issuperset(modes.values())
+
+
+# Python 3.14 can keep the filters in a context variable.
+_filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
+
+
+def _warnings_may_raise() -> bool:
+    for action, message, category, module, line in _filters():
+        if issubclass(RuntimeWarning, category):
+            if action == "error":
+                return True
+            if not (message or module or line):
+                return False
+    return False
+
+
+def _scipy_reports_errors() -> bool:
+    """Its setting belongs to the calling thread."""
+    special = sys.modules.get("scipy.special")
+    return special is not None and set(special.geterr().values()) != {"ignore"}
+
+
+def _is_debugged() -> bool:
+    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID):
+        return True
+    return sys.gettrace() is not None

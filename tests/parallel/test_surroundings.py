@@ -1,0 +1,195 @@
+"""tm.parallel among threads, processes, signals and tasks, and what it costs in memory."""
+
+import mmap
+import subprocess
+import sys
+import textwrap
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from parallel.generated import assert_same
+
+import tensormap as tm
+
+
+def relax(u, steps):
+    for _ in range(steps):
+        old = u.copy()
+        u[1:-1, 1:-1] = 0.25 * (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2])
+        u[:, 0] = u[:, 1]
+        u[-1, :] = 0
+        u[3, 4] = 1.0
+    return u
+
+
+def grid(seed=0, size=400):
+    return np.random.default_rng(seed).random((size, size))
+
+
+def run_script(tmp_path, text, *command):
+    script = tmp_path / "script.py"
+    script.write_text("import numpy as np, tensormap as tm\n" + textwrap.dedent(text))
+    result = subprocess.run(
+        [sys.executable, *command, script], capture_output=True, text=True, timeout=100
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize("workers", [1, 2, 8])
+def test_many_threads_at_once(workers):
+    parallel = tm.parallel(relax, workers=workers)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda seed: parallel(grid(seed), 30), range(8)))
+    assert_same(results, [relax(grid(seed), 30) for seed in range(8)])
+    assert parallel.explain().count(": fused") == 5
+
+
+def test_a_forked_child_has_workers_of_its_own(tmp_path):
+    script = """
+        import os, signal
+
+        @tm.parallel(workers=2)
+        def f(a):
+            a[:] = a * 2 + 1
+            child = os.fork()
+            signal.alarm(60)
+            a[:] = a * 2 + 1
+            return child
+
+        a = np.zeros(10**6)
+        child = f(a)
+        assert (a == 3).all()
+        assert not child or os.waitpid(child, 0)[1] == 0
+    """
+    run_script(tmp_path, script)
+
+
+def test_signal_handlers_and_ctrl_c_see_whole_statements(tmp_path):
+    script = """
+        import signal
+
+        @tm.parallel(workers=2)
+        def forever(a, b):
+            while True:
+                b[:] = a * 1 + 1
+                a[:] = b * 1 + 1
+
+        def check():
+            assert a.min() == a.max() and b.min() == b.max() and abs(a[0] - b[0]) == 1
+
+        def handler(*_):
+            check()
+            seen.append(a[0])
+            if len(seen) % 3 == 0:
+                raise KeyboardInterrupt
+            signal.setitimer(signal.ITIMER_REAL, 0.003)
+
+        a, b, seen = np.zeros(200_000), np.full(200_000, -1.0), []
+        signal.signal(signal.SIGALRM, handler)
+        for _ in range(10):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.02)
+                forever(a, b)
+            except KeyboardInterrupt:
+                check()
+        assert a[0] > 0 and ": fused" in forever.explain()
+    """
+    run_script(tmp_path, script)
+
+
+def test_a_daemon_thread_may_be_inside_at_exit(tmp_path):
+    script = """
+        import threading
+
+        @tm.parallel(workers=2)
+        def forever(a, started):
+            while True:
+                a[:] = a * 1 + 1
+                started.set()
+
+        started = threading.Event()
+        threading.Thread(target=forever, args=(np.zeros(10**6), started), daemon=True).start()
+        started.wait()
+    """
+    run_script(tmp_path, script)
+
+
+def test_two_mappings_of_one_file(tmp_path):
+    def shift(a, b):
+        a[1:] = b[:-1] * 2 + 1
+
+    expected = np.arange(200_000.0)
+    expected.tofile(tmp_path / "data")
+    with open(tmp_path / "data", "r+b") as file:
+        a, b = (np.frombuffer(mmap.mmap(file.fileno(), 0)) for _ in "ab")
+    tm.parallel(shift, workers=2)(a, b)
+    shift(expected, expected)
+    assert_same(a, expected)
+
+
+def chain(a):
+    x = a * 2 + 1
+    for _ in range(20):
+        y = x[1:] - x[:-1]
+        x = np.sqrt(np.abs(y)) + a[: len(y)]
+    return np.cumsum(x, axis=0) * 2 + 1
+
+
+@pytest.mark.parametrize(("fn", "arguments"), [(relax, [40]), (chain, [])])
+def test_peak_memory_is_no_more_than_numpys(fn, arguments):
+    def peak(function):
+        u = grid(size=700)
+        tracemalloc.start()
+        try:
+            function(u, *arguments)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    parallel = tm.parallel(fn)
+    peak(parallel)
+    assert peak(parallel) <= peak(fn) + 20_000
+
+
+def test_explain():
+    @tm.parallel
+    def f(a, m, flag):
+        count = len(a) + 1
+        b = np.sin(a) * count
+        c = m[0] * 2
+        d = (2 * m + 1) @ m
+        e = np.roll(a, 1)
+        if flag:
+            return 0
+        return b, c, d, e
+
+    assert f.explain().endswith("has not been called")
+    f(np.ones(10**5), grid(), False)
+    first = f.__wrapped__.__code__.co_firstlineno + 2
+    assert f.explain().splitlines()[1:] == [
+        f"  line {first}: not fused: count = len(a) + 1",
+        "      it computes no array",
+        f"  line {first + 1}: fused: b = np.sin(a) * count",
+        f"  line {first + 2}: not fused: c = m[0] * 2",
+        "      its arrays are small",
+        f"  line {first + 3}: partly fused: d = (2 * m + 1) @ m",
+        "      (2 * m + 1) @ m: matrix products run as written, on BLAS's own threads",
+        f"  line {first + 4}: not fused: e = np.roll(a, 1)",
+        "      np.roll(a, 1): it has no fused form",
+        f"  line {first + 5}: not fused: if flag:",
+        "      it computes no array",
+        f"  line {first + 7}: not fused: return (b, c, d, e)",
+        "      it computes no array",
+    ]
+
+
+def test_a_loop_that_has_run_on_small_arrays_still_fuses_large_ones():
+    parallel = tm.parallel(relax)
+    for _ in range(50):
+        parallel(grid(size=6), 100)
+    assert ": fused" not in parallel.explain()
+    assert_same(parallel(grid(), 1), relax(grid(), 1))
+    assert ": fused" in parallel.explain()
