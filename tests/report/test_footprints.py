@@ -52,11 +52,10 @@ def assert_panel_says(panel, reason, a, b):
             "independent": f"{a} and {b} are independent",
         }[reason.kind]
     )
-    shared = re.search(r"shared: ([\d,]+) \w+\. (.*) (?:is|overlaps) (.*)", panel)
+    shared = re.search(r"shared: ([\d,]+) \w+; (.*)", panel)
     if reason.elements:
-        pairs = zip(reason.arguments, reason.elements, strict=True)
-        elements = [f"{name}[{', '.join(map(str, index)) or '()'}]" for name, index in pairs]
-        assert shared.groups() == (f"{reason.shared:,}", *elements)
+        witness = str(reason).splitlines()[-1].strip().partition(", one of")[0]
+        assert shared.groups() == (f"{reason.shared:,}", witness)
     elif "same object" not in str(reason):
         assert not shared
     if reason.kind == "path":
@@ -189,6 +188,19 @@ def test_with_too_many_overlaps_the_edges_are_still_explained(show, monkeypatch)
     assert panel.startswith("9 follows 2 through other tasks")
     assert "g.why(2, 9)" in panel
     assert "nothing shared" not in panel
+
+
+def test_past_its_limit_of_details_the_page_still_has_the_right_hazard(show, monkeypatch):
+    monkeypatch.setattr(overlaps, "_MOST_DETAILED", 1)
+    seconds = [(0, 0, 9), (1, 9, 10), (0, 9, 20)]
+    accesses = [writes(Z), reads(Z[:3]), writes(Z[3:])]
+    g = graph(*(task(access, on=on) for access, on in zip(accesses, seconds, strict=True)))
+    page = show(g)
+    assert_agrees(page, g, [(0, 2), (1, 2)])
+    panel = visit(page, "0-1")
+    assert panel.startswith("1 follows 0: read after write")
+    assert "g.why(0, 1)" in panel
+    assert page.evaluate(CELLS, (1, 4)) == ["ssse"]
 
 
 def test_too_many_edges_are_trimmed_but_not_the_critical_path(show, monkeypatch):

@@ -229,6 +229,9 @@ def test_the_graph_zooms_pans_and_labels_its_dots(show):
     page.mouse.up()
     assert page.locator("#graph .node.chosen").bounding_box()["x"] < node["x"] - 50
     assert heading(page) == "50 update"  # a drag selects nothing
+    scrolled = page.evaluate("graph.scrollLeft")
+    page.keyboard.press("Shift+ArrowRight")
+    assert page.evaluate("graph.scrollLeft") > scrolled
     page.hover("#graph")
     page.mouse.wheel(0, 300)
     page.wait_for_function(f"document.querySelector('#graph svg').clientWidth < {3 * fitted}")

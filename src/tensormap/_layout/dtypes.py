@@ -31,6 +31,8 @@ def to_dtype(spec: Any) -> np.dtype[Any]:
 
 def dtype_of(view: Any, itemsize: int) -> np.dtype[Any]:
     """The dtype of a real view, or raw bytes if it does not say."""
+    if type(view) is np.ndarray and view.itemsize == itemsize:  # the quick way
+        return cast("np.dtype[Any]", view.dtype)
     with suppress(TypeError, ValueError):
         dtype = to_dtype(view.dtype if hasattr(view, "dtype") else memoryview(view).format)
         if dtype.itemsize == itemsize:

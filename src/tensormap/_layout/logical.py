@@ -68,7 +68,8 @@ class LogicalTensor(Described):
 
     def _describe(self, root: Root, geometry: Geometry, steps: History, kind: Kind) -> None:
         parts = [(root.storage, *geometry)]
-        parts += [(name, geometry.offset + shift, *geometry[1:]) for name, shift in root.aliases]
+        for name, shift in root.aliases:
+            parts.append((name, geometry.offset + shift, *geometry[1:]))
         super().__init__(tuple(parts), history.to_native(steps) if len(steps) > 1 else ())
         self._root, self._geometry, self._history, self._kind = root, geometry, steps, kind
 
@@ -228,9 +229,12 @@ class LogicalTensor(Described):
         return _build(*_fresh(self.shape, self.dtype), "contiguous")
 
     def _at(self, offset: int) -> LogicalTensor:
-        """What `of` gives for this layout at another address of the same array, but cheaper."""
-        geometry = Geometry(offset, *self._geometry[1:])
-        return _build(self._root, geometry, (Step("view", geometry.bounds()),), "raw")
+        """For a tensor from `of`: what that gives at another address of the array, but cheaper."""
+        old, itemsize, shape, strides = self._geometry
+        if bounds := self._history[0].bounds:
+            bounds = bounds[0] + offset - old, bounds[1] + offset - old
+        geometry = Geometry(offset, itemsize, shape, strides)
+        return _build(self._root, geometry, (Step("view", bounds),), "raw")
 
     def _view(self, geometry: Geometry) -> LogicalTensor:
         return self._after(Step("view", geometry.bounds()), geometry)

@@ -161,16 +161,18 @@ def _assumed_writes(analysis: Analysis, links: list[Link]) -> Iterator[tuple[str
 def _gain(analysis: Analysis, blamed: Counter[Use], test: Test, mode: Mode) -> str | None:
     """What it would gain if these arguments had another mode, as a sentence. None if little."""
 
-    def remarked(task: TaskRecord) -> TaskRecord:
-        arguments = [
-            Argument(old.name, mode, *old[2:])
-            if (task.name, old.name) in blamed and test(old)
-            else old
-            for old in task.arguments
-        ]
-        return TaskRecord(task.name, task.file, task.line, tuple(arguments), task.futures)
+    changed: dict[tuple[str, int], Argument] = {}  # tasks share their arguments
 
-    tasks = list(map(remarked, analysis.tasks))
+    def remarked(name: str, old: Argument) -> Argument:
+        if (name, old.name) not in blamed or not test(old):
+            return old
+        key = name, id(old)
+        return changed.get(key) or changed.setdefault(key, old._replace(mode=mode))
+
+    tasks = [
+        TaskRecord(name, file, line, tuple([remarked(name, old) for old in arguments]), futures)
+        for name, file, line, arguments, futures, *_ in analysis.tasks
+    ]
     before = find_dependencies(tasks, analysis.arrays, analysis.recording.method).before
     now, better = analysis.parallelism, analysis.parallelism_of(before)
     if better <= _WORTH_SAYING * now:

@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, get_args
 
+import numpy as np
+
 from tensormap._graph.arrays import Array, is_object
 from tensormap._graph.counting import runs_of
 from tensormap._graph.edges import hazard
@@ -23,8 +25,6 @@ from tensormap._text import printable, source_text
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
-
-    import numpy as np
 
     from tensormap._graph.analysis import Analysis
     from tensormap._recording import Argument, TaskRecord
@@ -50,7 +50,8 @@ def payload(analysis: Analysis, palette: Palette) -> dict[str, Any]:
         "submitted": [round((task.submitted - slots.origin) * 1e9) for task in tasks],
         "cpu": [None if task.cpu is None else round(task.cpu * 1e9) for task in tasks],
         "arguments": [[rows[id(a)] for a in task.arguments if id(a) in rows] for task in tasks],
-        "before": _distances(overlaps.before),
+        # Distances back, which repeat in a loop where indices do not.
+        "before": [[i - other for other in others] for i, others in enumerate(overlaps.before)],
         # These are by index, for the tasks that have one.
         "futures": {i: task.futures for i, task in enumerate(tasks) if task.futures},
         "cause": {i: task.cause for i, task in enumerate(tasks) if task.cause is not None},
@@ -81,11 +82,6 @@ def payload(analysis: Analysis, palette: Palette) -> dict[str, Any]:
 def _numbering(first: Sequence[Any] = ()) -> defaultdict[Any, int]:
     """Gives each new key the next number."""
     return defaultdict(count(len(first)).__next__, zip(first, count()))
-
-
-def _distances(earlier: list[list[int]]) -> list[list[int]]:
-    """Distances back repeat in a loop, where indices do not."""
-    return [[index - other for other in others] for index, others in enumerate(earlier)]
 
 
 def _for_javascript(value: Any) -> Any:
@@ -121,6 +117,7 @@ def _arguments(analysis: Analysis, overlaps: Overlaps) -> tuple[dict[str, Any], 
     arrays, arguments, rows = list[tuple[int, int, int]](), _numbering(), {}
     for space, group in enumerate(analysis.arrays):
         zero = min(array.low for array in group)
+        described: dict[object, tuple[int, int, int]] = {}
         for array in group:
             seen = set()
             for argument, _ in array.views:
@@ -129,10 +126,14 @@ def _arguments(analysis: Analysis, overlaps: Overlaps) -> tuple[dict[str, Any], 
                 number = views.number[id(argument)]
                 seen.add(views.layout[number])
                 rows[id(argument)] = arguments[role, number, len(arrays), allocation]
-            drawn = shape_to_draw(array, [views.layouts[layout] for layout in seen])
-            dtype = None if isinstance(view, Region) else _element_name(array, drawn.itemsize)
-            kind = kinds[layouts[drawn[1:]], dtype, is_object(view), drawn != array.whole]
-            arrays.append((space, drawn.offset - zero, kind))
+            # Temporaries come back to the same place, with the same views.
+            key = *array[1:4], frozenset(seen), getattr(view, "dtype", None)
+            if key not in described:
+                drawn = shape_to_draw(array, [views.layouts[layout] for layout in seen])
+                dtype = None if isinstance(view, Region) else _element_name(array, drawn.itemsize)
+                kind = kinds[layouts[drawn[1:]], dtype, is_object(view), drawn != array.whole]
+                described[key] = space, drawn.offset - zero, kind
+            arrays.append(described[key])
     tables = {
         "roles": [(printable(a.name), a.mode, manner(a)) for _, a in roles.values()],
         "layouts": [_layout(layout) for layout in layouts],
@@ -142,8 +143,11 @@ def _arguments(analysis: Analysis, overlaps: Overlaps) -> tuple[dict[str, Any], 
         "views": {
             "layout": views.layout,
             "offset": _column(views.offset),
-            "earlier": _distances(overlaps.earlier),
-            "sharing": overlaps.answers,
+            "pairs": np.bincount(overlaps.later, minlength=len(views.view)).tolist(),
+        },
+        "pairs": {
+            "distance": (overlaps.later - overlaps.earlier).tolist(),
+            "sharing": overlaps.answers.tolist(),
         },
     }
     return tables, rows

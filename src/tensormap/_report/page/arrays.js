@@ -78,7 +78,7 @@ function indexAt(array, byte) {
 
 /** A view as a slice of an array, such as "[0:64, 3]", or by its shape if it is no slice. */
 function describeView(view, array) {
-  const byShape = `shape (${view.shape.join(", ")})`;
+  const byShape = `shape (${view.shape.join(", ")}${view.shape.length === 1 ? "," : ""})`;
   if (view.itemsize !== array.itemsize) return `${byShape} of ${view.itemsize}-byte items`;
   if ((view.offset - array.origin) % array.itemsize) return byShape;
   const first = indexAt(array, view.offset);

@@ -108,7 +108,7 @@ function compareForm(task) {
 
 function taskFigures(task) {
   const earlier = before(task).slice(0, 4 * LISTED);
-  const pairs = earlier.flatMap((other) => directReason(other, task).pairs).filter((pair) => pair.elements);
+  const pairs = earlier.flatMap((other) => directReason(other, task).pairs).filter((pair) => pair.verdict === "overlap");
   const arrays = [...groupBy(argumentsOf(task), (argument) => argument.array).values()];
   const figures = arrays.slice(0, LISTED).map((own) => {
     const entries = own
@@ -152,11 +152,16 @@ const pairEntry = (argument, paint) => ({ argument, paint, label: `${argument.ta
 /** What a pair of arguments shares, in the words of `Graph.why`. */
 function sharedText({ a, b, verdict, elements, size }) {
   if (verdict === "disjoint") return "nothing shared";
+  if (verdict === "overlap" && !elements) return `shared. This graph is too large for the page to say how much: g.why(${a.task}, ${b.task}) does.`;
   if (!elements) return "The search for a shared byte ran out of budget, so they may overlap.";
   const unit = arrayAt(b.array).dtype ? "element" : "byte";
-  const [first, second] = [a, b].map(({ name }, i) => `${name}[${elements[i].join(", ") || "()"}]`);
+  const [first, second] = [a, b].map(({ name }, i) => {
+    if (unit === "byte") return `byte ${elements[i]} of ${name}`;
+    const subscript = `[${elements[i].join(", ") || "()"}]`;
+    return name.startsWith("argument ") ? `element ${subscript} of ${name}` : name + subscript;
+  });
   const verb = viewAt(a.view).itemsize === viewAt(b.view).itemsize ? "is" : "overlaps";
-  return `shared: ${size === null ? `${unit}s not counted` : count(BigInt(size), unit)}. ${first} ${verb} ${second}`;
+  return `shared: ${size === null ? `${unit}s not counted` : count(BigInt(size), unit)}; ${first} ${verb} ${second}`;
 }
 
 function conflictFigure(pair) {

@@ -55,6 +55,8 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
 /** Bind keys such as "+", "Enter" or "Shift+Enter". Those with Ctrl, Alt or Meta stay the browser's. */
 function onKeys(target, actions) {
   target.onkeydown = (event) => {

@@ -131,7 +131,8 @@ class Plot {
       start = cells.indexOf(1, end);
     }
     // A line one pixel thick would vanish, and in a pattern all the more.
-    const thin = !exact && (rectangles.length < 4 || rectangles.every(([, , across]) => across < 4));
+    const rows = new Set(rectangles.map(([, y]) => y)).size;
+    const thin = !exact && (rows < 4 || rectangles.reduce((area, [, , across]) => area + across, 0) < 4 * rows);
     context.fillStyle = thin ? themeColour(paint.split(" ")[0]) : fillStyle(context, paint, sparse);
     for (const [x, y, across, down] of rectangles) {
       if (!thin) context.fillRect(x, y, across, down);
@@ -181,13 +182,11 @@ function plotsOf(scene, views, focus, room) {
   };
   for (const plot of [...plots, close]) plot.canvas.onclick = (event) => move(around(plot.cellUnder(event)));
   fill(close.canvas, { tabindex: 0, class: "close-up", "aria-label": "Close-up of the footprints. The arrow keys move it." }, []);
-  close.canvas.onkeydown = (event) => {
-    const step = { ArrowLeft: [-4n, 0n], ArrowRight: [4n, 0n], ArrowUp: [0n, -4n], ArrowDown: [0n, 4n] }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    const [across, down] = close.turned(...step);
+  const nudge = (step) => () => {
+    const [across, down] = close.turned(...step).map((way) => 4n * BigInt(way));
     move(boxAt(array, close.box.top + down, close.box.left + across, CLOSE_UP.side));
   };
+  onKeys(close.canvas, Object.fromEntries(Object.entries(ARROWS).map(([key, step]) => [key, nudge(step)])));
   return [...plots, close];
 }
 
@@ -208,11 +207,12 @@ function figure(entries, shared, room) {
   const known = new Map();
   const viewOf = ({ view }) => known.get(view) ?? known.set(view, viewAt(view)).get(view);
   const drawn = entries.filter(({ argument }) => onSameArray(argument, entries.at(-1).argument));
-  const pairs = shared.pairs.filter(({ a, b, elements }) => elements && onSameArray(a, b));
+  const pairs = shared.pairs.filter(({ a, b, verdict }) => verdict === "overlap" && onSameArray(a, b));
   const layers = drawn.map(({ argument, paint }) => ({ paint, views: [viewOf(argument)] }));
   const views = layers.map((layer) => layer.views[0]);
   layers.push({ paint: shared.paint, pairs: pairs.map(({ a, b }) => [viewOf(a), viewOf(b)]) });
-  const focus = pairs.length ? byteOf(viewOf(pairs[0].b), pairs[0].elements[1]) : views.at(-1).start;
+  const witness = pairs.find((pair) => pair.elements);
+  const focus = witness ? byteOf(viewOf(witness.b), witness.elements[1]) : views.at(-1).start;
   const plots = plotsOf({ array, layers, parts: partsOf(array, [...known.values()]) }, views, focus, room);
   drawPlots(plots);
 

@@ -75,8 +75,12 @@ class GraphPicture {
       const task = this.chosen.length ? this.step(this.chosen.at(-1), key) : 0;
       if (task !== undefined) select([task]);
     };
-    const arrows = Object.fromEntries(["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"].map((key) => [key, walk(key)]));
-    onKeys(frame, { "+": zoom(1.5), "=": zoom(1.5), "-": zoom(1 / 1.5), 0: zoom(0), ...arrows });
+    const keys = { "+": zoom(1.5), "=": zoom(1.5), "-": zoom(1 / 1.5), 0: zoom(0) };
+    for (const [key, [across, down]] of Object.entries(ARROWS)) {
+      keys[key] = walk(key);
+      keys[`Shift+${key}`] = () => frame.scrollBy(80 * across, 80 * down);
+    }
+    onKeys(frame, keys);
     byId("graph-in").onclick = zoom(1.5);
     byId("graph-out").onclick = zoom(1 / 1.5);
     byId("graph-all").onclick = zoom(0);

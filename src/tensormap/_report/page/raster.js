@@ -68,8 +68,10 @@ function coarseRaster(array, box, width, height) {
       density *= Math.min(length / stride, 1);
       length += stride * (size - 1);
     }
-    for (const { stride, extent } of axes) {
-      if (stride > pitch && stride < 2 * rowsDown * pitch) density *= Math.min((Math.ceil(extent / pitch) * pitch) / stride, 1);
+    for (const { stride, size, extent } of axes) {
+      // Gaps are also lost between the rows of one pixel: rows left out, or copies that drift across.
+      if (stride < pitch && pitch % stride && stride * size > pitch && rowsDown > 1) density *= Math.min(extent / stride, 1);
+      else if (stride > pitch && stride < 2 * rowsDown * pitch) density *= Math.min((Math.ceil(extent / pitch) * pitch) / stride, 1);
     }
     const repeat = (level, start) => {
       if (level < 0) return fillRun(cells, start, length);

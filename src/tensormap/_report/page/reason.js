@@ -1,13 +1,16 @@
 // Why two tasks are ordered: what `Graph.why` answers, looked up in the tables that it filled.
 // Whether two views overlap, where, and with which hazard is never worked out here.
 
+const firstPair = [0]; // for each view, where its rows of `data.pairs` begin
+for (const size of data.views.pairs) firstPair.push(firstPair.at(-1) + size);
 const knownSharings = new Map();
 
 /** What a view shares with those of earlier tasks: a map from each to a row of `data.sharings`. */
 function sharingsOf(view) {
   if (!knownSharings.has(view)) {
-    const rows = data.views.sharing[view];
-    knownSharings.set(view, new Map(data.views.earlier[view].map((distance, i) => [view - distance, rows[i]])));
+    const [from, to] = [firstPair[view], firstPair[view + 1]];
+    const entries = data.pairs.distance.slice(from, to).map((distance, i) => [view - distance, data.pairs.sharing[from + i]]);
+    knownSharings.set(view, new Map(entries));
   }
   return knownSharings.get(view);
 }

@@ -141,7 +141,7 @@ class Timeline {
       if (task !== undefined) select([task]);
     };
     const [zoomIn, zoomOut, zoomAll] = [0.5, 2, Infinity].map((factor) => () => this.zoom(factor));
-    const arrows = { ArrowLeft: walk(-1, 0), ArrowRight: walk(1, 0), ArrowUp: walk(0, -1), ArrowDown: walk(0, 1) };
+    const arrows = Object.fromEntries(Object.entries(ARROWS).map(([key, step]) => [key, walk(...step)]));
     const pans = { "Shift+ArrowLeft": pan(-0.2), "Shift+ArrowRight": pan(0.2) };
     onKeys(canvas, { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: zoomAll, Enter: () => this.zoomToSelection(), ...arrows, ...pans });
     byId("zoom-in").onclick = zoomIn;
