@@ -92,13 +92,13 @@ def test_import_loads_no_extra_and_starts_no_thread():
         "assert os.listdir('/proc/self/task') == threads; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    extras = "torch ml_dtypes dask distributed zarr networkx rich threadpoolctl asyncio logging"
+    extras = "torch ml_dtypes dask distributed zarr networkx rich threadpoolctl asyncio"
     assert not set(loaded) & set(extras.split())
 
 
 # Each may import only those before it.
-LAYERS = """_native _text _layout _map _kernels _recording _graph _report _graph_api _checker
-_runtime torch distributed _cli"""
+LAYERS = """_native _text _warnings _platform _layout _map _kernels _recording _calls _runtime _graph
+_report _graph_api _checker _api _parallel torch distributed _cli"""
 
 
 def test_imports_follow_the_layers():

@@ -8,5 +8,6 @@ NB_MODULE(_native, module) {
   bind_layout(module.def_submodule("layout"));
   bind_kernels(module.def_submodule("kernels"));
   bind_fused(module.def_submodule("fused"));
+  bind_calls(module.def_submodule("calls"));
   bind_runtime(module.def_submodule("runtime"));
 }

@@ -8,6 +8,7 @@ namespace tensormap::bindings {
 void bind_layout(nb::module_ module);
 void bind_kernels(nb::module_ module);
 void bind_fused(nb::module_ module);
+void bind_calls(nb::module_ module);
 void bind_runtime(nb::module_ module);
 
 }  // namespace tensormap::bindings

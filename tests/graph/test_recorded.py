@@ -15,7 +15,7 @@ from hypothesis import given, settings
 
 import tensormap as tm
 from tensormap._graph.joined import join
-from tensormap._runtime import runtime
+from tensormap._runtime import recording
 
 
 def touch(*arrays):
@@ -148,7 +148,7 @@ def test_a_functions_name_reaches_every_format_as_it_is(name, tmp_path):
 
 
 def test_past_the_limit_recording_says_so_and_the_run_goes_on(monkeypatch):
-    monkeypatch.setattr(runtime, "RECORD_LIMIT", 10)
+    monkeypatch.setattr(recording, "RECORD_LIMIT", 10)
     a = np.zeros(1)
     with tm.Runtime(record=True) as rt, pytest.warns(RuntimeWarning, match="10 tasks at most"):
         _ = [rt.submit(np.add, a, 1, out=a) for _ in range(25)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensormap as tm
-from tensormap._runtime import runtime
+from tensormap._runtime import recording
 
 
 def test_logical_tensors_are_planned_and_nothing_runs():
@@ -79,7 +79,7 @@ def test_a_recording_has_edges_to_finished_tasks_but_none_through_freed_memory()
 
 
 def test_past_its_limit_a_recording_says_so_and_the_run_goes_on(monkeypatch):
-    monkeypatch.setattr(runtime, "RECORD_LIMIT", 10)
+    monkeypatch.setattr(recording, "RECORD_LIMIT", 10)
     a = np.zeros(1)
     with tm.Runtime(record=True) as rt, pytest.warns(RuntimeWarning, match="10 tasks") as caught:
         [rt.submit(np.add, a, 1, out=a) for _ in range(25)]

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -158,24 +157,15 @@ def test_readers_of_one_result_meet(rt):
 
 
 @pytest.mark.parametrize("replay", [False, True])
-@pytest.mark.parametrize("writes", [False, True])
 @pytest.mark.parametrize("hops", [None, tm.In, tm.InOut])
-def test_a_write_that_a_later_reader_overtook_is_an_error(rt, writes, replay, hops):
+def test_a_later_reader_follows_a_write_through_a_returned_view_of_an_input(rt, replay, hops):
     a, read = np.zeros(4), threading.Event()
     scope = tm.capture() if replay else rt
-    view = scope.submit(lambda x: read.wait(20) and x[:2], tm.In(a))
+    view = scope.submit(lambda x: read.wait(0.1) or x[:2], tm.In(a))  # waits for a reader, in vain
     if hops:
         view = scope.submit(np.transpose, hops(view))
-    scope.submit(np.copyto, view, int(writes))
-    scope.submit(lambda x: read.set(), tm.In(a))
-    scope.submit(np.copyto, tm.Out(a), 2)
-    with pytest.raises(RuntimeError, match="read it too soon") if writes else nullcontext():
-        scope.run(rt) if replay else rt.wait()
-    assert a.tolist() == ([1, 1, 0, 0] if writes else [2] * 4)
-
-
-def test_a_write_through_a_view_of_an_input_is_fine_if_nothing_overtook_it(rt):
-    a = np.zeros(4)
-    rt.submit(slowly(np.copyto), a, 0)
-    rt.submit(np.copyto, rt.submit(slowly(lambda x: x[:2]), tm.In(a)), 1)
-    assert rt.submit(np.sum, a).result() == 2
+    scope.submit(np.copyto, view, 1)
+    total = scope.submit(lambda x: read.set() or x.sum(), tm.In(a))
+    scope.submit(np.copyto, tm.Out(a), 3)
+    scope.run(rt) if replay else rt.wait()
+    assert (total.result(), a.tolist()) == (2, [3] * 4)

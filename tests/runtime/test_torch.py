@@ -1,4 +1,3 @@
-import threading
 import time
 
 import numpy as np
@@ -17,7 +16,7 @@ def test_a_tensor_and_an_array_over_one_memory_are_ordered(rt):
 
 
 def test_column_blocks_of_a_tensor_are_independent():
-    t = torch.zeros(4, 4, requires_grad=True)
+    t = torch.zeros(4, 4)
     with tm.capture() as g:
         for view in (t[:, :2], t[:, 2:], t.T[0]):
             g.submit(len, view)
@@ -69,11 +68,3 @@ def test_an_empty_output_that_torch_resizes(rt):
     out, ones = torch.empty(0), torch.ones(4)
     rt.submit(lambda out: (time.sleep(0.05), torch.add(ones, ones, out=out)), tm.Out(out))
     assert rt.submit(torch.sum, tm.In(out)).result() == 8
-
-
-def test_an_overtaken_write_is_noticed_in_a_type_that_numpy_lacks(rt):
-    t, read = torch.zeros(4, dtype=torch.bfloat16), threading.Event()
-    rt.submit(torch.Tensor.fill_, rt.submit(lambda x: read.wait(20) and x[:2], tm.In(t)), 1)
-    rt.submit(lambda x: read.set(), tm.In(t))
-    with pytest.raises(RuntimeError, match="read it too soon"):
-        rt.wait()

@@ -36,26 +36,31 @@ inline int64_t* write_layout(PyArrayObject* array, int64_t* words) {
   return words + 2 * axes;
 }
 
-// It keeps no array alive.
+// It keeps nothing alive, and holds no weak reference to an array: NumPy would refuse to resize it.
 class Allocations {
  public:
-  // From 1 up; 0 if the view has no owner.
-  int64_t number(PyObject* view);
+  // From 1 up; 0 if it cannot be known.
+  int64_t number(PyArrayObject* owner);
+  int64_t number_of_object(PyObject* object);
 
-  // A phantom array for each number, from 1.
+  // A layout-only array for each number, from 1; None for an object's.
   nb::list owners();
 
  private:
-  struct Known {
+  struct KnownArray {
+    void* data;  // resizing makes another allocation of it
+    npy_intp bytes;
+    int64_t number;
+  };
+  struct KnownObject {
     nb::object weak;
     int64_t number = 0;
   };
 
   nb::ft_mutex mutex_;
-  std::unordered_map<PyObject*, Known> known_;
-  Known* last_ = nullptr;
-  std::vector<int64_t> layouts_;
-  int64_t count_ = 0;
+  std::unordered_map<uint64_t, KnownArray> arrays_;  // by tag
+  std::unordered_map<PyObject*, KnownObject> objects_;
+  std::vector<std::vector<int64_t>> layouts_;  // by number
 };
 
 void bind_allocations(nb::module_ module);

@@ -16,13 +16,13 @@ bool gil_is_enabled() {
 
 }  // namespace
 
-PythonHost::PythonHost(std::function<void()> greet)
-    : has_gil_(gil_is_enabled()), greet_(std::move(greet)) {}
+PythonHost::PythonHost(std::function<void()> on_start)
+    : has_gil_(gil_is_enabled()), on_start_(std::move(on_start)) {}
 
 void PythonHost::worker_started() {
-  Home::begin_task();
+  NestingGuard::begin_task();
   PyGILState_Ensure();
-  greet_();
+  on_start_();
   leave();
   ++started_;
   one_started_.notify();
@@ -43,15 +43,15 @@ void PythonHost::wait_until_started(int workers) {
   while (!one_started_.wait(kLongSleep, [&] { return started_ == workers; })) continue;
 }
 
-Home::Home() {
+NestingGuard::NestingGuard() {
   if (present_task == kUnnamedTask) present_task = ++last_task_number;
   task_ = present_task;
 }
 
-bool Home::reachable() const { return present_task == kNoTask || present_task == task_; }
+bool NestingGuard::reachable() const { return present_task == kNoTask || present_task == task_; }
 
-void Home::begin_task() { present_task = kUnnamedTask; }
+void NestingGuard::begin_task() { present_task = kUnnamedTask; }
 
-bool Home::in_task() { return present_task != kNoTask; }
+bool NestingGuard::in_task() { return present_task != kNoTask; }
 
 }  // namespace tensormap::bindings

@@ -11,8 +11,8 @@ namespace tensormap::bindings {
 // Gives each worker a thread state. To enter is to attach it, which takes the GIL if there is one.
 class PythonHost final : public Host {
  public:
-  // `greet` runs in the interpreter on each new worker.
-  explicit PythonHost(std::function<void()> greet);
+  // `on_start` runs in the interpreter on each new worker.
+  explicit PythonHost(std::function<void()> on_start);
 
   bool exclusive() const override { return has_gil_; }
   void worker_started() override;
@@ -25,16 +25,16 @@ class PythonHost final : public Host {
 
  private:
   const bool has_gil_;
-  const std::function<void()> greet_;
+  const std::function<void()> on_start_;
   std::atomic<int> started_{0};
   Signal one_started_;
 };
 
 // A task that submits to a runtime or waits for one can deadlock it, unless the task made that
-// runtime itself. So each runtime has a home, and only there, or outside all tasks, is it usable.
-class Home {
+// runtime itself. So a runtime is usable only in the task that made it, or outside all tasks.
+class NestingGuard {
  public:
-  Home();  // the calling thread's present task, if any
+  NestingGuard();  // the calling thread's present task, if any
   bool reachable() const;
 
   static void begin_task();  // on a runtime's own thread; there is no way back

@@ -1,16 +1,23 @@
 #include "bindings/runtime/recorder.h"
 
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <bit>
 #include <mutex>
-#include <span>
-
-#include "bindings/runtime/foreign.h"
 
 namespace tensormap::bindings {
 namespace {
 
+// A description's words are a header that only tells calls apart, and then for each touch: its
+// flags, a hash of its name, its allocation, and what its form needs.
+constexpr size_t kHeaderWords = 5, kTouchWords = 3;
+enum class Form : uint8_t { array, identity, other };  // a layout; two words; nothing
+
 double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+int64_t word_of(const void* pointer) { return reinterpret_cast<intptr_t>(pointer); }
 
 uint64_t hash_of(std::span<const int64_t> words) {
   uint64_t hash = 0;
@@ -18,123 +25,216 @@ uint64_t hash_of(std::span<const int64_t> words) {
   return (hash ^ hash >> 29) * 0x9E3779B97F4A7C15;
 }
 
-nb::bytes as_bytes(const int64_t* layout) {
-  return nb::bytes(layout, sizeof *layout * layout_length(layout));
+int64_t hash_of(const Name& name, const Reach& reach) {
+  uint64_t hash = 0;
+  for (const Name* step = &name;; step = &reach.names[step->parent]) {
+    hash = Footprint::mix(hash + step->index +
+                          (step->key.is_valid() ? Digest::of(step->key.ptr()) : 1));
+    if (step->parent < 0) return static_cast<int64_t>(hash);
+  }
 }
 
-constexpr size_t kHeaderWords = 5;  // only tell calls apart; each array's words follow them
+size_t length_of(Form form, const int64_t* words) {
+  return form == Form::array ? layout_length(words) : form == Form::identity ? 2 : 0;
+}
 
 }  // namespace
 
-void Record::begin(int worker_index, bool measure_cpu) {
-  worker = static_cast<int16_t>(worker_index);
-  started = Clock::now();
-  if (measure_cpu) cpu = thread_cpu_time();
+Recorder::Recorder(size_t limit, nb::object layout_of, nb::object describe_error,
+                   nb::object on_full)
+    : limit_(limit),
+      layout_of_(std::move(layout_of)),
+      describe_error_(std::move(describe_error)),
+      on_full_(std::move(on_full)) {}
+
+// False if the words leave out some layout, so that equal words need not be an equal call.
+bool Recorder::write_touches(const Reach& reach, std::vector<int64_t>& words) {
+  bool complete = true;
+  PyArrayObject* last_owner = nullptr;  // views of one array often come together
+  int64_t last_allocation = 0;
+  for (const Touch& touch : reach.touches) {
+    PyObject* value = touch.value.ptr();
+    PyArrayObject* owner = touch.is_view() ? owner_of(value) : nullptr;
+    if (owner && std::exchange(last_owner, owner) != owner)
+      last_allocation = allocations_.number(owner);
+    const int64_t allocation = owner ? last_allocation
+                               : touch.identity == Identity{value}
+                                   ? allocations_.number_of_object(value)
+                                   : 0;
+    const Form form = !touch.is_view()                          ? Form::identity
+                      : allocation && PyArray_CheckExact(value) ? Form::array
+                                                                : Form::other;
+    // Its arrays give the edges. A list made for one call would give false ones, by its address.
+    const Mode mode = touch.implied ? Mode::in : touch.mode;
+    const size_t at = words.size();
+    const size_t axes =
+        form == Form::array ? PyArray_NDIM(reinterpret_cast<PyArrayObject*>(value)) : 0;
+    words.resize(at + kTouchWords +
+                 (form == Form::array ? 3 + 2 * axes : length_of(form, nullptr)));
+    int64_t* next = &words[at];
+    *next++ = static_cast<int>(form) << 6 | static_cast<int>(touch.reached) << 4 |
+              touch.marked << 3 | static_cast<int>(mode);
+    *next++ = touch.name.parent < 0 ? word_of(touch.name.key.ptr()) + touch.name.index
+                                    : hash_of(touch.name, reach);
+    *next++ = allocation;
+    if (form == Form::array) write_layout(reinterpret_cast<PyArrayObject*>(value), next);
+    if (form == Form::identity)
+      next[0] = word_of(touch.identity.object), next[1] = word_of(touch.identity.key);
+    complete &= form != Form::other;
+  }
+  return complete;
 }
 
-void Record::end(State final_state) {
-  if (cpu >= Duration::zero()) cpu = thread_cpu_time() - cpu;
-  if (worker >= 0) ended = Clock::now();
-  state.store(final_state, std::memory_order_release);
-}
-
-bool Recorder::can_describe(const Call& call) {
-  // Words cannot say that an array is a file's.
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(call.args.ptr()); ++i) {
-    PyObject* value = PyTuple_GET_ITEM(call.args.ptr(), i);
-    if (call.modes.mode(i) != Mode::none && !owner_of(value)) return false;
-  }
-  return true;
-}
-
-uint32_t Recorder::describe(const Task& task, nb::handle general) {
-  const Call& call = task.held.call;
-  nb::handle callee = general.is_none() ? call.fn.ptr() : general.ptr(), name = Py_None;
-  if (PyFunction_Check(callee.ptr())) {  // its closure may hold arrays
-    const auto* function = reinterpret_cast<PyFunctionObject*>(callee.ptr());
-    callee = function->func_code;
-    name = function->func_name;
-  }
-  const CallSite& site = task.held.site;
-  int64_t words[kHeaderWords + Modes::kMost * (2 + kLongestLayout)];
-  int64_t* end = words;
-  const auto put = [&](nb::handle object) { *end++ = reinterpret_cast<intptr_t>(object.ptr()); };
-  put(callee), put(name), put(call.kwnames), put(site.code);
-  *end++ = site.instruction;
-  PyArrayObject* owner = nullptr;  // views of one array often come together
-  int64_t allocation = 0;
-  const Py_ssize_t count = general.is_none() ? PyTuple_GET_SIZE(call.args.ptr()) : 0;
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    if (call.modes.mode(i) == Mode::none) continue;
-    PyObject* array = PyTuple_GET_ITEM(call.args.ptr(), i);
-    *end++ =
-        count << 16 | i << 8 | call.modes.marked(i) << 2 | static_cast<int>(call.modes.mode(i));
-    if (PyArrayObject* next = owner_of(array); next != owner) {
-      owner = next;
-      allocation = allocations_.number(array);
-    }
-    *end++ = allocation;
-    end = write_layout(reinterpret_cast<PyArrayObject*>(array), end);
-  }
-
-  const std::span<const int64_t> key(words, end);
-  std::lock_guard guard(lock_);
+// Under the lock. `recent` is where a new description for this key belongs.
+Recorder::Description* Recorder::find(std::span<const int64_t> key, Description**& recent) {
   const auto matches = [&](const Description* known) {
     if (!known || known->length != key.size()) return false;
-    // Word by word: memcmp's wide loads would stall on the stores above.
+    // Word by word: memcmp's wide loads would stall on the stores that made the key.
     for (size_t i = 0; i < key.size(); ++i) {
       if (words_[known->start + i] != key[i]) return false;
     }
     return true;
   };
-  if (last_ && matches(last_->next)) return (last_ = last_->next)->index;
-  Description*& recent = recent_[hash_of(key) >> (64 - kRecentBits)];
-  if (!matches(recent)) {
-    descriptions_.push_back({nb::borrow(callee), nb::borrow(name), call.kwnames, site,
-                             words_.size(), key.size(), static_cast<uint32_t>(descriptions_.size()),
-                             nullptr});
-    words_.insert(words_.end(), key.begin(), key.end());
-    recent = &descriptions_.back();
+  if (last_ && matches(last_->next)) return last_->next;
+  recent = &recent_[hash_of(key) >> (64 - kRecentBits)];
+  return matches(*recent) ? *recent : nullptr;
+}
+
+uint32_t Recorder::describe(const Task& task, const Reach& reach) {
+  const Call& call = task.held.work.call;
+  const bool is_function = PyFunction_Check(call.fn.ptr());
+  nb::object name = is_function
+                        ? nb::borrow(reinterpret_cast<PyFunctionObject*>(call.fn.ptr())->func_name)
+                        : name_of_function(call.fn);
+  const CallSite& site = task.held.site;
+  const bool native = task.held.work.native != nullptr;
+  static thread_local std::vector<int64_t> spare;
+  std::vector<int64_t> words = std::move(spare);
+  words.assign({PyUnicode_Type.tp_hash(name.ptr()), word_of(site.code.ptr()), site.instruction,
+                native, call.priority});
+  const bool complete = write_touches(reach, words);
+
+  Description** recent = nullptr;
+  std::unique_lock guard(lock_);
+  Description* found = complete ? find(words, recent) : nullptr;
+  if (!found) {
+    guard.unlock();
+    Description fresh{std::move(name), site, native, call.priority, 0,
+                      words.size(),    {},   0,      nullptr};
+    for (size_t at = kHeaderWords; const Touch& touch : reach.touches) {
+      const auto form = static_cast<Form>(words[at] >> 6);
+      fresh.objects.push_back(reach.spell(touch.name));
+      if (form == Form::other) fresh.objects.push_back(layout_of_(touch.value));
+      at += kTouchWords + length_of(form, words.data() + at + kTouchWords);
+    }
+    guard.lock();
+    fresh.start = words_.size();
+    fresh.index = static_cast<uint32_t>(descriptions_.size());
+    words_.insert(words_.end(), words.begin(), words.end());
+    found = &descriptions_.emplace_back(std::move(fresh));
+    if (recent) *recent = found;
   }
-  if (last_) last_->next = recent;
-  return (last_ = recent)->index;
+  if (last_) last_->next = found;
+  last_ = found;
+  spare = std::move(words);
+  return found->index;
 }
 
-nb::tuple Recorder::note(nb::handle view) {
-  const int64_t allocation = allocations_.number(view.ptr());
-  if (!allocation || !PyArray_CheckExact(view.ptr())) return nb::make_tuple(allocation, nb::none());
-  int64_t layout[kLongestLayout];
-  write_layout(reinterpret_cast<PyArrayObject*>(view.ptr()), layout);
-  return nb::make_tuple(allocation, as_bytes(layout));
-}
-
-Record* Recorder::add(uint32_t call, Instant now) {
-  if (full()) return nullptr;
-  std::lock_guard guard(lock_);
+Record& Recorder::add(uint32_t call) {
   Record& record = records_.emplace_back();
   record.call = call;
-  record.submitted = now;
   if (records_.size() == limit_) full_ = true;
-  return &record;
+  return record;
 }
 
-// (callee, name, (file, line), native, arrays), where each array is
-// (position or keyword, mode, marked, allocation, layout as bytes).
-nb::object Recorder::unpack(const Description& description, const int64_t* words) {
-  const size_t keywords = description.kwnames.is_valid() ? nb::len(description.kwnames) : 0;
-  nb::list arrays;
-  for (size_t at = kHeaderWords; at < description.length; at += 2 + layout_length(words + at + 2)) {
-    const size_t position = words[at] >> 8 & 0xFF, positional = (words[at] >> 16) - keywords;
-    const nb::object key = position < positional
-                               ? nb::object(nb::int_(position))
-                               : nb::object(description.kwnames[position - positional]);
-    arrays.append(nb::make_tuple(key, name_of(static_cast<Mode>(words[at] & 3)),
-                                 (words[at] & 4) != 0, words[at + 1], as_bytes(words + at + 2)));
+void Recorder::submitting(Task& task) {
+  if (!full_) {
+    task.description = describe(task, task.held.work.call.reach);
+  } else if (!said_full_.exchange(true)) {
+    on_full_();
   }
-  return nb::make_tuple(description.callee, description.name, description.site.location(),
-                        is_foreign(description.callee.ptr()), arrays);
 }
 
+void Recorder::accepted(Task& task) {
+  if (full_) return;
+  std::lock_guard guard(lock_);
+  task.log = &add(task.description);
+  task.log->submitted = Clock::now();
+  task.log->width = std::max<uint16_t>(task.width, 1);
+  for (const Late& late : task.held.work.call.reach.late) {
+    if (late.of == Late::Of::future && late.producer.is_valid()) {
+      futures_.emplace_back(task.number, Task::of(late.producer).number);
+    }
+  }
+}
+
+void Recorder::add_captured(Task& task, std::span<const uint64_t> futures) {
+  const uint32_t call = describe(task, task.held.work.call.reach);
+  std::lock_guard guard(lock_);
+  for (const uint64_t future : futures) futures_.emplace_back(records_.size(), future);
+  add(call).submitted = origin_;
+}
+
+void Recorder::gained(Task& task, const Reach& reach) {
+  if (!task.log || reach.touches.empty()) return;
+  const uint32_t call = describe(task, reach);
+  std::lock_guard guard(lock_);
+  gains_.emplace_back(task.number, call);
+}
+
+void Recorder::started(Task& task, int worker, bool parallel) {
+  if (!task.log) return;
+  task.log->worker = static_cast<int16_t>(worker);
+  task.log->started = Clock::now();
+  if (parallel) task.log->cpu = thread_cpu_time();
+}
+
+void Recorder::ended(Task& task) {
+  Record* record = task.log;
+  if (!record) return;
+  if (record->cpu >= Duration::zero()) record->cpu = thread_cpu_time() - record->cpu;
+  if (record->worker >= 0) record->ended = Clock::now();
+  changed_outcome(task);
+}
+
+void Recorder::changed_outcome(Task& task) {
+  if (!task.log) return;
+  task.log->state.store(task.ended, std::memory_order_release);
+  if (task.ended == State::failed)
+    errors_[nb::int_(task.number)] = describe_error_(task.held.error);
+  if (task.ended != State::skipped) return;
+  const auto cause = nb::cast<uint64_t>(task.held.failure.attr("number"));
+  std::lock_guard guard(lock_);
+  causes_.emplace_back(task.number, cause);
+}
+
+// (name, (file, line), native, priority, touches), where each touch is (name, mode, marked,
+// reached, allocation, layout). That is bytes for an array, and a pair of numbers for an identity.
+nb::object Recorder::unpack(const Description& description, const int64_t* words) {
+  nb::list touches;
+  auto object = description.objects.begin();
+  for (const int64_t* at = words + kHeaderWords; at < words + description.length;) {
+    const auto form = static_cast<Form>(at[0] >> 6);
+    const int64_t* rest = at + kTouchWords;
+    const nb::object name = *object++;
+    const nb::object layout = form == Form::other ? *object++
+                              : form == Form::identity
+                                  ? nb::object(nb::make_tuple(rest[0], rest[1]))
+                                  : nb::bytes(rest, sizeof *rest * layout_length(rest));
+    touches.append(nb::make_tuple(name, name_of(static_cast<Mode>(at[0] & 7)), (at[0] & 8) != 0,
+                                  name_of(static_cast<Reached>(at[0] >> 4 & 3)), at[2], layout));
+    at = rest + length_of(form, rest);
+  }
+  return nb::make_tuple(description.name, description.site.location(), description.native,
+                        description.priority, touches);
+}
+
+size_t Recorder::size() {
+  std::lock_guard guard(lock_);
+  return records_.size();
+}
+
+// (descriptions, records, a layout-only array for each allocation, futures, gains, causes, errors)
 nb::tuple Recorder::snapshot() {
   // Entries never move and, but for a record's run, never change.
   std::vector<const Record*> records;
@@ -143,6 +243,7 @@ nb::tuple Recorder::snapshot() {
   for (const Record& record : records_) records.push_back(&record);
   for (const Description& description : descriptions_) descriptions.push_back(&description);
   const std::vector<int64_t> words = words_;
+  const Pairs futures = futures_, gains = gains_, causes = causes_;
   guard.unlock();
 
   nb::list calls, runs;
@@ -157,16 +258,17 @@ nb::tuple Recorder::snapshot() {
         record->call, name_of(state), ran ? record->worker : -1,
         seconds(record->submitted - origin_), ran ? seconds(record->started - origin_) : 0.0,
         ran ? seconds(record->ended - origin_) : 0.0,
-        has_cpu ? nb::object(nb::float_(seconds(record->cpu))) : nb::none()));
+        has_cpu ? nb::object(nb::float_(seconds(record->cpu))) : nb::none(), nb::none(), nb::none(),
+        descriptions[record->call]->priority, record->width));
   }
-  return nb::make_tuple(calls, runs, allocations_.owners());
+  return nb::make_tuple(calls, runs, allocations_.owners(), futures, gains, causes,
+                        checked(PyDict_Copy(errors_.ptr())));
 }
 
 void bind_recorder(nb::module_ module) {
   nb::class_<Recorder>(module, "Recorder")
-      .def(nb::init<size_t>())
-      .def_prop_ro("full", &Recorder::full)
-      .def("note", &Recorder::note)
+      .def(nb::init<size_t, nb::object, nb::object, nb::object>())
+      .def("__len__", &Recorder::size)
       .def("snapshot", &Recorder::snapshot);
 }
 

@@ -1,24 +1,25 @@
 #include "bindings/runtime/task.h"
 
+#include <nanobind/stl/optional.h>
+
 #include <new>
 #include <utility>
 
+#include "bindings/calls/objects.h"
 #include "bindings/kernels/div_grad.h"
-#include "bindings/runtime/ambient.h"
 #include "bindings/runtime/engine.h"
 #include "bindings/runtime/foreign.h"
-#include "bindings/runtime/host.h"
 
 namespace tensormap::bindings {
 namespace {
 
 PyTypeObject* task_type = nullptr;
-PyTypeObject* future_type = nullptr;  // what is really made: the Python subclass
-PyObject* div_grad_function = nullptr;
 
-std::unique_ptr<NativeCall> prepare_native(const Call& call) {
-  if (call.fn.ptr() == div_grad_function && nb::len(call.args) == 7) {
-    const nb::object& args = call.args;  // in the order that kernels.py gives them
+std::unique_ptr<NativeCall> prepare_native(const Call& call, bool kept) {
+  if (call.has_placeholders || call.reach.logical || call.reach.on_device >= 0) return nullptr;
+  if (call.fn.is(runtime_hooks.div_grad) && nb::len(call.args) == 7) {
+    const nb::object& args = call.args;             // in the order that kernels.py gives them
+    if (kept && args[3].is_none()) return nullptr;  // each run must return new outputs
     return prepare_div_grad(args[0], args[1], args[2], args[3], nb::bool_(args[4]).ptr() == Py_True,
                             args[5], true, args[6]);
   }
@@ -27,12 +28,12 @@ std::unique_ptr<NativeCall> prepare_native(const Call& call) {
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
   const Task::Held& held = Task::of(self).held;
-  for (const nb::object* member : {&held.call.fn, &held.call.args, &held.call.context,
-                                   &held.call.tracked, &held.outcome, &held.callbacks}) {
+  for (const nb::object* member :
+       {&held.result, &held.error, &held.failure, &held.callbacks, &held.observers}) {
     Py_VISIT(member->ptr());
   }
   Py_VISIT(Py_TYPE(self));
-  return 0;
+  return held.work.traverse(visit, arg);
 }
 
 int clear(PyObject* self) {
@@ -48,32 +49,6 @@ void dealloc(PyObject* self) {
   Py_DECREF(type);
 }
 
-nb::object or_none(const nb::object& object) { return object.is_valid() ? object : nb::none(); }
-
-nb::object outcome_of(Task& task) {
-  nb::ft_object_guard guard(task.object());
-  const Task::Held& held = task.held;
-  return !held.outcome.is_valid() && held.call.native && task.state == State::done
-             ? held.call.native->result()
-             : or_none(held.outcome);
-}
-
-// The general path's own list, or (value, mode, marked) for each array of the plain path.
-nb::object tracked_of(Task& task) {
-  nb::ft_object_guard guard(task.object());
-  const Call& call = task.held.call;
-  if (call.tracked.is_valid()) return call.tracked;
-  const nb::object args = call.args;
-  const Modes modes = call.modes;
-  nb::list tracked;
-  for (size_t i = 0; args.is_valid() && i < nb::len(args); ++i) {
-    if (modes.mode(i) != Mode::none) {
-      tracked.append(nb::make_tuple(args[i], name_of(modes.mode(i)), modes.marked(i)));
-    }
-  }
-  return tracked;
-}
-
 // False, with nothing added, if the task has finished.
 bool add_callback(Task& task, nb::handle callback) {
   nb::list fresh;
@@ -85,23 +60,14 @@ bool add_callback(Task& task, nb::handle callback) {
   return true;
 }
 
-bool cancel(Task& task) {
-  const bool cancelled = task.leave_pending(State::cancelled);
-  if (cancelled) task.run_callbacks();
-  return cancelled;
-}
-
-nb::object make_task(nb::object fn, nb::tuple args, nb::dict kwargs, nb::list tracked, bool native,
-                     bool kept) {
-  Call call;
-  call.fn = std::move(fn);
-  call.args = args + nb::tuple(kwargs.values());
-  if (kwargs.size()) call.kwnames = nb::tuple(kwargs.keys());
-  call.tracked = std::move(tracked);
-  call.context = task_context();
-  nb::object task = Task::create(std::move(call), native);
-  Task::of(task.ptr()).kept = kept;
-  return task;
+// Waits for the task's runtime to finish it. False if the time ran out.
+bool wait(Task& task, std::optional<double> seconds) {
+  nb::object runtime;
+  {
+    nb::ft_object_guard guard(task.object());
+    runtime = task.held.runtime;
+  }
+  return !runtime.is_valid() || task.engine->wait_for(task, seconds);
 }
 
 // The type is made by hand, for speed, so its private members are attached one by one.
@@ -118,30 +84,27 @@ void add_method(nb::handle type, const char* name, Function call) {
       nb::scope(type), nb::name(name), nb::is_method());
 }
 
-void add_members(nb::handle type) {
-  add_property(type, "_state", [](Task& task) { return name_of(task.state); });
-  add_property(type, "_id", [](Task& task) { return task.id; });
-  add_property(type, "_location", [](Task& task) { return task.held.site.location(); });
-  add_property(type, "_torch_modes", [](Task& task) { return int{task.held.call.torch}; });
-  add_property(type, "_native", [](Task& task) { return task.held.call.native != nullptr; });
-  add_property(type, "_fn", [](Task& task) { return or_none(task.held.call.fn); });
-  add_property(type, "_runtime", [](Task& task) {
+void add_field(nb::handle type, const char* name, nb::object Task::Held::* field) {
+  add_property(type, name, [field](Task& task) {
     nb::ft_object_guard guard(task.object());
-    return or_none(task.held.runtime);
+    return or_none(task.held.*field);
   });
-  add_property(type, "_outcome", outcome_of);
-  add_property(type, "_tracked", tracked_of);
+}
+
+void add_members(nb::handle type) {
+  add_property(type, "_status", [](Task& task) { return name_of(task.state); });
+  add_property(type, "_location", [](Task& task) { return task.held.site.location(); });
+  add_property(type, "_serial", [](Task& task) { return task.engine_serial; });
+  add_property(type, "_result", [](Task& task) { return or_none(task.result()); });
+  add_field(type, "_error", &Task::Held::error);
+  add_field(type, "_failure", &Task::Held::failure);
+  add_field(type, "_name", &Task::Held::name);
+  add_field(type, "_runtime", &Task::Held::runtime);
+  add_field(type, "_observers", &Task::Held::observers);
   add_method<nb::handle>(type, "_add_callback", add_callback);
-  add_method<Engine&>(type, "_belongs_to", [](Task& task, Engine& engine) {
-    return task.engine_serial == engine.serial;
-  });
-  add_method(type, "_cancel", cancel);
-  add_method(type, "_rearm", [](Task& task) { task.rearm(); });
-  add_method(type, "_invoke", [](Task& task) {
-    PyObject* result = task.invoke();
-    if (!result) throw nb::python_error();
-    return nb::steal(result);
-  });
+  add_method(type, "_cancel", [](Task& task) { return task.cancel(); });
+  add_method<double>(type, "_wait_up_to", wait);
+  add_method(type, "_wait", [](Task& task) { return wait(task, std::nullopt); });
 }
 
 }  // namespace
@@ -158,40 +121,72 @@ Task& Task::checked(nb::handle object) {
   return of(object.ptr());
 }
 
-nb::object Task::create(Call call, bool may_be_native) {
-  if (may_be_native) call.native = prepare_native(call);
-  call.torch = torch_modes();
+nb::object name_of_function(nb::handle fn) {
+  static PyObject* const attribute = interned("__name__");
+  const nb::object name = nb::getattr(fn, attribute, nb::none());
+  return PyUnicode_Check(name.ptr()) ? name : checked(PyType_GetName(Py_TYPE(fn.ptr())));
+}
+
+int Work::traverse(visitproc visit, void* arg) const {
+  for (const nb::object* member : {&surroundings.context, &surroundings.managers, &refusal}) {
+    Py_VISIT(member->ptr());
+  }
+  for (const Reach& reach : gained) {
+    if (const int stop = reach.traverse(visit, arg)) return stop;
+  }
+  return call.traverse(visit, arg);
+}
+
+nb::object Task::create() {
   CallSite site = CallSite::here();
-  nb::object object = nb::steal(future_type->tp_alloc(future_type, 0));  // zeroed: pending
-  if (!object.is_valid()) throw nb::python_error();
-  Task& task = of(object.ptr());
-  task.id = kUnsubmitted;
-  new (&task.held) Held{std::move(call), std::move(site), {}, {}, {}};
+  nb::object object = bindings::checked(future_type->tp_alloc(future_type, 0));  // zeroed: pending
+  Task& task = of(object);
+  new (&task.held) Held{};
+  task.held.site = std::move(site);
   return object;
 }
 
-PyObject* Task::invoke() {
-  const Call& call = held.call;
-  if (call.native) {
-    without_gil([&] { call.native->run(); });
-    return call.native->result().release().ptr();
-  }
-  return call_in_context(call.context.ptr(), call.fn.ptr(), call.args.ptr(), call.kwnames.ptr());
+void Task::set_call(Call call) {
+  std::unique_ptr<NativeCall> native = prepare_native(call, kept);
+  // Autograd must hear of a write to a tensor, and consumers of a change to an object.
+  const Reach& reach = call.reach;
+  const bool needs_gil = reach.writes_tensors || reach.writes_objects || !reach.late.empty() ||
+                         call.threads.is_valid();
+  lane = native && !needs_gil ? Lane::native : Lane::python;
+  std::list<Reach> dropped;
+  nb::ft_object_guard guard(object());
+  std::swap(held.work.call, call);
+  held.work.native.swap(native);
+  held.work.gained.swap(dropped);
 }
 
-void Task::release_call() {
+nb::object Task::result() {
+  nb::ft_object_guard guard(object());
+  const Work& work = held.work;
+  if (held.result.is_valid() || !work.native) return held.result;
+  const bool is_known = state == State::done || (!finished() && !is_foreign(work.call.fn.ptr()));
+  return is_known ? work.native->result() : nb::object();
+}
+
+nb::tuple Task::record() {
+  std::vector<const Reach*> gained;
+  for (const Reach& reach : held.work.gained) gained.push_back(&reach);
+  return to_python(held.work.call, gained);
+}
+
+void Task::release_work() {
   if (kept) return;
-  nb::object result = held.call.native && state == State::done ? outcome_of(*this) : nb::object();
-  Call dropped;  // dies after the guard: a finalizer may run any code
+  nb::object outputs = held.work.native && state == State::done ? result() : nb::object();
+  Work dropped;  // dies after the guard: a finalizer may run any code
   nb::ft_object_guard guard(object());
-  if (result.is_valid()) held.outcome = std::move(result);
-  dropped = std::move(held.call);
+  if (outputs.is_valid()) held.result = std::move(outputs);
+  dropped = std::move(held.work);
 }
 
-void Task::settle(State final_state, nb::object outcome) {
-  nb::ft_object_guard guard(object());
-  held.outcome = std::move(outcome);
-  state = final_state;
+bool Task::cancel() {
+  const bool cancelled = leave_pending(State::cancelled);
+  if (cancelled) run_callbacks();
+  return cancelled;
 }
 
 void Task::run_callbacks() {
@@ -210,13 +205,16 @@ void Task::run_callbacks() {
 }
 
 void Task::rearm() {
-  nb::object dropped;
+  nb::object dropped[4];
   nb::ft_object_guard guard(object());
-  dropped = std::move(held.outcome);
-  record = nullptr;
-  linked = false;
+  dropped[0] = std::move(held.result), dropped[1] = std::move(held.error);
+  dropped[2] = std::move(held.failure), dropped[3] = std::move(held.work.refusal);
+  held.work.last_writing_consumer = kNoTask;
+  log = nullptr;
+  linked = observed = false;
   engine_serial = 0;
-  id = kUnsubmitted;
+  abandoned.store(false, std::memory_order_relaxed);
+  joining.store(Joining::open, std::memory_order_relaxed);
   state.store(State::pending, std::memory_order_release);
 }
 
@@ -230,14 +228,16 @@ void bind_task(nb::module_ module) {
                    slots};
   PyObject* type = PyType_FromSpec(&spec);
   if (!type) throw nb::python_error();
-  future_type = task_type = reinterpret_cast<PyTypeObject*>(type);
+  task_type = reinterpret_cast<PyTypeObject*>(type);
   add_members(type);
   module.attr("Task") = nb::handle(type);
-  module.def("make_task", make_task);
-  module.def("set_future_type", [](nb::type_object subclass) {
-    future_type = reinterpret_cast<PyTypeObject*>(subclass.release().ptr());
-  });
-  module.def("set_div_grad", [](nb::object fn) { div_grad_function = fn.release().ptr(); });
+  // For the runtime's own modules, which need more of a task than its future shows.
+  module.def("record_of", [](nb::handle task) { return Task::checked(task).record(); });
+  module.def("number_of", [](nb::handle task) { return Task::checked(task).number; });
+  module.def("site_of", [](nb::handle task) { return Task::checked(task).held.site.location(); });
+  module.def("code_at_site",
+             [](nb::handle task) { return or_none(Task::checked(task).held.site.code); });
+  module.def("runtime_number", [](nb::handle task) { return Task::checked(task).engine_serial; });
 }
 
 }  // namespace tensormap::bindings

@@ -1,13 +1,15 @@
-// A submitted call and its future, in one Python object. tm.Future derives from it.
+// A submitted call and its future, in one Python object. The runtime's tm.Future derives from it.
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <memory>
 
+#include "bindings/calls/call.h"
+#include "bindings/calls/call_site.h"
 #include "bindings/native_call.h"
-#include "bindings/runtime/call_site.h"
-#include "bindings/runtime/marks.h"
-#include "map/tensor_map.h"
+#include "bindings/runtime/surroundings.h"
+#include "scheduler/job.h"
 
 namespace tensormap::bindings {
 
@@ -18,44 +20,51 @@ enum class State : uint8_t { pending, running, done, failed, skipped, cancelled 
 
 const char* name_of(State state);
 
-// How the plain path tracks each argument of a call, four bits apiece.
-class Modes {
- public:
-  static constexpr size_t kMost = 16;
+// What to call a function in messages.
+nb::object name_of_function(nb::handle fn);
 
-  void set(size_t index, Mode mode, bool marked) {
-    bits_ |= (static_cast<uint64_t>(mode) | (marked ? 4 : 0)) << 4 * index;
-  }
-  Mode mode(size_t index) const {
-    return index < kMost ? static_cast<Mode>(bits_ >> 4 * index & 3) : Mode::none;
-  }
-  bool marked(size_t index) const { return bits_ >> 4 * index & 4; }
-
- private:
-  uint64_t bits_ = 0;
+// A later task that must look at something again once this one has run.
+struct ConsumerLink {
+  nb::object task;
+  const Reach* reach;  // one of that task's
+  uint32_t late;       // the entry there
+  // Earlier tasks that might store into the result before the consumer gets it. They are its
+  // sources only until the result is known.
+  std::vector<TaskId> provisional{};
+  bool unguarded = false;  // it became a consumer after later tasks had been let through
 };
 
 // What a task holds until it has finished, and no longer.
-struct Call {
-  nb::object fn;
-  nb::object args;     // a tuple, without marks; the keywords' values come last
-  nb::object kwnames;  // a tuple, or not valid
-  nb::object context;
-  nb::object tracked;  // the general path's list; not valid on the plain path, which has `modes`
-  Modes modes;
-  uint8_t torch = 0;
-  std::unique_ptr<NativeCall> native;  // stands for `fn`
+struct Work {
+  int traverse(visitproc visit, void* arg) const;
+
+  template <class Each>
+  void for_each_reach(Each each) const {
+    each(call.reach);
+    for (const Reach& reach : gained) each(reach);
+  }
+
+  Call call;
+  Surroundings surroundings;
+  std::unique_ptr<NativeCall> native;  // stands for `call.fn`
+  std::list<Reach> gained;             // what earlier tasks' results and stores have added
+  std::vector<ConsumerLink> consumers;
+  TaskId last_writing_consumer = kNoTask;
+  nb::object widened;              // the context manager for `threads=`, or not valid
+  nb::object refusal;              // an error that is to be the task's, once its turn comes
+  std::vector<PyObject*> charged;  // the arrays that count against max_bytes
 };
 
 // Whoever takes `state` out of `pending` decides the outcome, and sets it before the final state.
-// Only a native task ends without the GIL; its `outcome` is then still in `call.native`.
-// Without a GIL, the object's critical section guards `call`, `outcome`, `callbacks` and `runtime`.
+// Only a task of the native lane ends without the GIL; its result is then still in `work.native`.
+// Without a GIL, the object's critical section guards `held` against the future's methods.
 struct Task {
-  static constexpr TaskId kUnsubmitted = UINT64_MAX;
+  // Whether later tasks can still become its consumers. Once sealed, they read the result instead.
+  enum class Joining : uint8_t { open, joined, sealed };
 
-  // Takes the caller's torch modes and line too, and prepares the native call if `fn` has one.
-  static nb::object create(Call call, bool may_be_native);
+  static nb::object create();
   static Task& of(PyObject* object) { return *reinterpret_cast<Task*>(object); }
+  static Task& of(nb::handle object) { return of(object.ptr()); }
   static Task& checked(nb::handle object);
   static bool is(PyObject* object);
 
@@ -65,30 +74,53 @@ struct Task {
     State expected = State::pending;
     return state.compare_exchange_strong(expected, next);
   }
+  bool try_join() {
+    Joining expected = Joining::open;
+    return joining.compare_exchange_strong(expected, Joining::joined) ||
+           expected == Joining::joined;
+  }
 
-  // With the GIL:
-  PyObject* invoke();   // null with an exception set if the call raises
-  void release_call();  // unless the task is kept
-  void settle(State final_state, nb::object outcome);
+  // The rest needs the GIL.
+
+  // Takes a bound call, and prepares its native form if it has one. A call that may run again must
+  // not be prepared with outputs of its own.
+  void set_call(Call call);
+  nb::object result();  // no object if there is none yet; a native call's may be known early
+  nb::tuple record();   // the fields of `_calls.Call`
+  void release_work();  // unless the task is kept
+  bool cancel();
   void run_callbacks();
   void rearm();  // makes a kept task pending again
 
   PyObject ob_base;
   std::atomic<State> state;
   std::atomic<bool> has_callbacks;  // set before `state` is read, and read after it is set
-  bool kept;                        // by a capture, to be run again
-  bool linked;                      // among the live tasks, which a replay's are not
+  std::atomic<Joining> joining;
+  std::atomic<bool> abandoned;  // by Ctrl-C, whose cancellations spoil nothing
+  State ended;                  // how its run ended, which `state` shows once it is published
+  Lane lane;
+  bool kept;       // by a capture, to be run again
+  bool linked;     // among the live tasks, which a replay's are not
+  bool observed;   // the observers have let it start
+  bool producing;  // it runs, and max_bytes expects a result of it
+  uint16_t width;  // the workers that it takes, if it asked for some
   TaskId id;
+  TaskId last_id;          // that of its fold, if it has reductions; or else `id`
+  uint64_t number;         // counts the runtime's tasks
   Engine* engine;          // valid until the task has finished
   uint64_t engine_serial;  // 0 until it is submitted
-  Record* record;
+  Record* log;
+  uint32_t description;
   Task *older, *newer;
   struct Held {
-    Call call;
+    Work work;
     CallSite site;
-    nb::object outcome;  // the result or the exception
+    nb::object result, error;
+    nb::object failure;  // the `Failure` that it had, or was skipped for
+    nb::object name;     // of a task that did not succeed
     nb::object callbacks;
     nb::object runtime;  // keeps `engine` alive
+    nb::object observers;
   } held;
 };
 

@@ -1,0 +1,18 @@
+"""What a call touches. The walker is native; the rules that it applies are decided here."""
+
+from tensormap._calls import arguments, autograd, containers, functions, reductions, rules
+from tensormap._calls.derived import Derived
+from tensormap._native import calls as _native
+
+_native.set_hooks(
+    type_rule=rules.type_rule,
+    code_rule=rules.code_rule,
+    member_rule=functions.member_rule,
+    is_library=functions.is_library,
+    with_items=containers.with_items,
+    with_defaults=arguments.with_defaults,
+    open_partial=arguments.open_partial,
+    derived_type=Derived,
+    reduction=reductions.Reduction.of,
+    leaves_of=autograd.leaves_of,
+)

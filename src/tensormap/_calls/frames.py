@@ -20,7 +20,8 @@ import numpy as np
 
 from tensormap._calls.derived import Derived, waits
 from tensormap._calls.libraries import is_library
-from tensormap._native.runtime import In, in_task
+from tensormap._native.calls import In
+from tensormap._native.runtime import in_task
 from tensormap._warnings import RaceWarning
 
 

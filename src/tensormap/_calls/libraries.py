@@ -203,16 +203,17 @@ def is_library(thing: type | ModuleType | CodeType) -> bool:
     return package in sys.stdlib_module_names or package == "tensormap"
 
 
-def claim(fn: object) -> None:
-    """Treat the package that defines `fn` as the user's own, wherever it is installed."""
+def claim(fn: object) -> bool:
+    """Treat the package that defines `fn` as the user's own. True if until now it was not."""
     if not isinstance(fn, FunctionType) or not is_library(fn.__code__):
-        return
+        return False
     package = str(fn.__globals__.get("__name__")).partition(".")[0]
     if package in sys.stdlib_module_names or package in _NEVER_CLAIMED:
-        return
+        return False
     module = vars(sys.modules[package]) if package in sys.modules else {}
     folders = [os.path.join(folder, "") for folder in module.get("__path__", ())]
     _claimed.update(folders or [fn.__code__.co_filename])
+    return True
 
 
 # `tm.task(np.linalg.solve)` makes a task of a library's function, not a program of the library.

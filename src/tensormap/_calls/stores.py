@@ -20,7 +20,7 @@ from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
 from tensormap._layout import Region
-from tensormap._native.runtime import In
+from tensormap._native.calls import In
 
 STORE_TILE = 2**63 - 2  # keeps these regions apart from a user's, and from objects' identities
 _WHOLE = 2**62

@@ -18,7 +18,7 @@ import numpy as np
 
 from tensormap._calls import frames
 from tensormap._calls.libraries import is_library, package_of
-from tensormap._native.runtime import In, InOut
+from tensormap._native.calls import In, InOut
 
 Parts = Callable[[Any, bool], object]
 

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import threading
 import time
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensormap._calls.record import Call, Touch
 from tensormap._checker.memory import Memory, memories
 from tensormap._checker.poison import Poison, fields
 from tensormap._checker.snapshot import Snapshot
 from tensormap._checker.watch import Watch, Watched
+from tensormap._native.runtime import site_of
+from tensormap._runtime.observers import Awaited, Observer
 from tensormap._text import printable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Iterator, Sequence
 
 # A task that uses no CPU for this many seconds may be waiting for the thread that submitted it.
 PATIENCE = 1.0
@@ -40,27 +43,7 @@ class CheckError(RuntimeError):
     __module__ = "tensormap"
 
 
-class Tracked(Protocol):
-    """An argument as the runtime binds it."""
-
-    @property
-    def value(self) -> Any: ...
-    @property
-    def mode(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def is_view(self) -> bool: ...
-
-
-class Future(Protocol):
-    def add_done_callback(self, fn: Callable[[Any], object], /) -> None: ...
-
-
-F = TypeVar("F", bound=Future)
-
-
-class Checker:
+class Checker(Observer):
     """Checks the tasks of one runtime, which runs them one at a time.
 
     A comparison shows that memory changed, not who changed it. So `submit` holds its caller until
@@ -73,14 +56,15 @@ class Checker:
         self._lock = threading.Lock()
         self._random = np.random.default_rng()
         self._watch = Watch()
-        self._pending: dict[object, Sequence[Tracked]] = {}
+        self._pending: dict[object, Sequence[Touch]] = {}
+        self._announced: dict[object, threading.Event] = {}
         self._submitters: set[threading.Thread] = set()
         self._hold: object | None = None  # stands for the `submit` call in progress
         self._running: tuple[int] | None = None  # a task's CPU clock, in a new tuple for each task
         self._blocked: tuple[int] | None = None  # the task that last outlasted our patience
 
-    def submit(self, tracked: Sequence[Tracked], submit: Callable[[], F]) -> F:
-        """Call `submit`, which queues a task with these arguments, and wait for that task."""
+    def submitted(self, future: Any, call: Call) -> None:
+        """Wait for the task, which starts only once this has been called."""
         hold, done = object(), threading.Event()
 
         def finish(_: object) -> None:
@@ -92,15 +76,20 @@ class Checker:
             alive = {thread for thread in self._submitters if thread.is_alive()}
             self._submitters = alive | {threading.current_thread()}
             self._hold = hold if len(self._submitters) == 1 else None
+            self._pending[hold] = call.touches
+            self._announced.setdefault(future, threading.Event()).set()
         try:
-            future = submit()
-            with self._lock:
-                self._pending[hold] = tracked
             future.add_done_callback(finish)
             self._wait(done)
         finally:
             self._hold = None
-        return future
+
+    def running(self, future: Any, call: Call) -> AbstractContextManager[object]:
+        self._announced.setdefault(future, threading.Event()).wait(PATIENCE)
+        return self.checking(call.fn, call.name, site_of(future), call.touches)
+
+    def finished(self, future: Any) -> None:
+        self._announced.pop(future, None)
 
     def _wait(self, done: threading.Event) -> None:
         while (task := self._running) is None or task is not self._blocked:
@@ -111,13 +100,13 @@ class Checker:
                 self._blocked = task
                 return
 
-    def waited(self) -> None:
-        """The program has waited for every task, so later ones cannot race with those."""
-        self._watch.forgive()
+    def waited(self, what: Awaited) -> None:
+        if isinstance(what, str):  # for every task, so later ones cannot race with those
+            self._watch.forgive()
 
     @contextmanager
     def checking(
-        self, fn: Any, name: str, location: tuple[str, int], tracked: Sequence[Tracked]
+        self, fn: Any, name: str, location: tuple[str, int], tracked: Sequence[Touch]
     ) -> Iterator[None]:
         """Surround one task, on its worker. Raises CheckError if the task broke its marks."""
         self._running = (time.pthread_getcpuclockid(threading.get_ident()),)
@@ -146,7 +135,7 @@ class Checker:
         finally:
             self._running = None
 
-    def _refuse_strays(self, task: str, views: list[Tracked]) -> None:
+    def _refuse_strays(self, task: str, views: list[Touch]) -> None:
         for argument in views if self._watch.has_strays else ():
             for culprit, variable, changes in self._watch.strays_in(memories(argument.value)):
                 raise CheckError(
@@ -194,7 +183,7 @@ def _writes_to_inputs(inputs: list[tuple[str, Snapshot]], outputs: list[Memory])
 
 
 @contextmanager
-def _poisoned(views: list[Tracked], random: np.random.Generator) -> Iterator[list[str]]:
+def _poisoned(views: list[Touch], random: np.random.Generator) -> Iterator[list[str]]:
     """Poison the Out arguments meanwhile. The list receives a line for each one left unfinished."""
     inputs = _memories(views, "In", "InOut")
     poisons = [
@@ -209,7 +198,7 @@ def _poisoned(views: list[Tracked], random: np.random.Generator) -> Iterator[lis
     for _, poison in poisons:
         poison.note()
 
-    def in_place() -> list[tuple[Tracked, Poison]]:
+    def in_place() -> list[tuple[Touch, Poison]]:
         return [pair for pair in poisons if not pair[1].memory.has_moved()]
 
     faults: list[str] = []
@@ -231,11 +220,11 @@ def _poisoned(views: list[Tracked], random: np.random.Generator) -> Iterator[lis
     ]
 
 
-def _memories(views: list[Tracked], *modes: str) -> list[Memory]:
+def _memories(views: list[Touch], *modes: str) -> list[Memory]:
     return [memory for view in views if view.mode in modes for memory in memories(view.value)]
 
 
-def _label(argument: Tracked) -> str:
+def _label(argument: Touch) -> str:
     name = argument.name
     return name if name.startswith("argument ") else f"argument {name!r}"
 

@@ -6,11 +6,11 @@ import sys
 import time
 from collections.abc import Callable
 
+from tensormap._api import Runtime
 from tensormap._cli.division_layer import SIZE, STEPS, TILE, Layer, make_target
 from tensormap._graph_api import Graph
 from tensormap._kernels import instruction_set
 from tensormap._report.output import check_writable
-from tensormap._runtime import Runtime
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,17 +13,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from tensormap._api import observing
 from tensormap._checker import CheckError
 from tensormap._graph.joined import join
 from tensormap._graph_api import Graph
+from tensormap._native.runtime import engine_of
 from tensormap._report.output import check_writable
-from tensormap._runtime.observe import observing
 from tensormap._text import count, printable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from tensormap._runtime import Runtime
+    from tensormap._api import Runtime
 
 _FAILED, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 
@@ -56,7 +57,7 @@ def main(args: argparse.Namespace) -> int:
     if not runtimes:
         _say("the script made no tm.Runtime")
     elif args.check and not status:
-        _say(f"checked {count(sum(rt._next_id for rt in runtimes), 'task')}")
+        _say(f"checked {count(sum(engine_of(rt).submitted for rt in runtimes), 'task')}")
     if record:
         with _importing_from(own_path):
             graph = Graph(join([rt.graph._snapshot() for rt in runtimes]))

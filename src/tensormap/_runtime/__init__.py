@@ -1,30 +1,35 @@
-"""Tasks: marking their arguments, running them in parallel, capturing and replaying them."""
+"""Running tasks: futures, failures, the `with` block and capture. Observers plug in here."""
 
 import os
 
-from tensormap._native import runtime as _native
-from tensormap._native.runtime import In, InOut, Out
-from tensormap._runtime.capture import capture
-from tensormap._runtime.decorator import task
-from tensormap._runtime.foreign import native
-from tensormap._runtime.future import Future, TaskSkipped
-from tensormap._runtime.kernels import div_grad
-from tensormap._runtime.runtime import Runtime
+from tensormap._calls import reductions
+from tensormap._native.calls import hide_frames_under
+from tensormap._native.runtime import set_hooks
+from tensormap._runtime import future, inherited, inline, kernels, races
 
-__all__ = [
-    "Future",
-    "In",
-    "InOut",
-    "Out",
-    "Runtime",
-    "TaskSkipped",
-    "capture",
-    "div_grad",
-    "native",
-    "task",
-]
+set_hooks(
+    future_type=future.LocalFuture,
+    div_grad=kernels.KERNEL,
+    call_now=inline.call_now,
+    fill_in=inline.fill_in,
+    outside_result=inline.outside_result,
+    with_originals=inline.with_originals,
+    announce_writes=inline.announce_writes,
+    refuse_device=inline.refuse_device,
+    fold=reductions.fold,
+    captures=inherited.captures,
+    capture_torch=inherited.capture_torch,
+    run_inside=inherited.run_inside,
+    changed=races.changed,
+    unordered=races.unordered,
+    limit_met=races.limit_met,
+)
 
-_package = os.path.dirname(os.path.dirname(task.__code__.co_filename))
-_native.hide_frames_under(
-    tuple(os.path.join(_package, folder, "") for folder in ("_runtime", "distributed"))
+_package = os.path.dirname(os.path.dirname(inline.call_now.__code__.co_filename))
+hide_frames_under(
+    (
+        *(os.path.join(_package, name, "") for name in ("_calls", "_runtime", "distributed")),
+        os.path.join(_package, "_api.py"),
+        future.EXECUTOR_FILE,
+    )
 )

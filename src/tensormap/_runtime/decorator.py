@@ -1,35 +1,53 @@
-"""`@tm.task`: marks written once, as annotations."""
+"""`@tm.task`: a function whose calls are tasks."""
 
 import functools
-import inspect
-import re
-import sys
-import types
-import typing
+import weakref
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType
+from typing import Any, Literal, overload
 
-from tensormap._native.runtime import (
-    TASK_ATTRIBUTE,
-    is_inert,
-    mark_keywords,
-    mark_positional,
-    submit_marked,
-)
-from tensormap._runtime.calls import Arguments, Wrapped, call_now, require_eager
-from tensormap._runtime.scope import current
-from tensormap._runtime.tracking import MODES
+from tensormap._calls.annotations import Marks, marks_of, signature_of
+from tensormap._calls.libraries import claim
+from tensormap._calls.record import name_of, unmarked
+from tensormap._native.calls import TASK_ATTRIBUTE, TaskFunction, forget_rules
+from tensormap._native.runtime import MOST_WORKERS, call_task
+from tensormap._runtime.options import integer
 
-_MARKS_BY_NAME: dict[str, type] = {name: mark for mark, name in MODES.items()}
-_LEADING_MARK = re.compile(r"""['"]?(?:\w+\.)*(InOut|In|Out)\b""")
+Function = Callable[..., Any]
+Threads = int | Literal["all"] | None
+_LAZY = (
+    0x20 | 0x80 | 0x200
+)  # the flags of a generator's, a coroutine's and an async generator's code
+
+# `rt.submit(tm.task(f, priority=p), ...)` decorates one function again and again.
+_known_marks: weakref.WeakKeyDictionary[Function, Marks] = weakref.WeakKeyDictionary()
 
 
-def task(fn: Callable[..., Any]) -> Callable[..., Any]:
+@overload
+def task(
+    fn: Function, *, touches: Function | None = None, priority: int = 0, threads: Threads = None
+) -> Function: ...
+@overload
+def task(
+    fn: None = None, *, touches: Function | None = None, priority: int = 0, threads: Threads = None
+) -> Callable[[Function], Function]: ...
+def task(
+    fn: Function | None = None,
+    *,
+    touches: Function | None = None,
+    priority: int = 0,
+    threads: Threads = None,
+) -> Function:
     """Make calls to `fn` tasks, with arguments marked by its annotations.
 
     Inside a `with` block of a runtime or a capture, a call is submitted and returns a future.
     Outside one, and inside another task, it runs at once and returns its result. A mark given in
     the call wins over the annotation.
+
+    `touches` takes the call's arguments and returns a list of marked views, which stand in for all
+    that the task reaches through objects, closures and globals. Among ready tasks, those of higher
+    `priority` start first. With `threads=n` or `"all"` the task takes that many workers' cores, for
+    BLAS and OpenMP.
 
     >>> @tm.task
     ... def double(src: tm.In, dst: tm.Out):
@@ -40,76 +58,69 @@ def task(fn: Callable[..., Any]) -> Callable[..., Any]:
     >>> a
     array([0, 1, 0, 2])
     """
+    priority = integer("task", "priority", priority, -(2**31), 2**31 - 1)
+    if isinstance(threads, str) and threads != "all":
+        raise ValueError(f'task: threads must be a number or "all", not {threads!r}')
+    if threads is not None and not isinstance(threads, str):
+        threads = integer("task", "threads", threads, 1, MOST_WORKERS)
+    if touches is not None and not callable(touches):
+        raise TypeError(f"task: touches must be a function, not {type(touches).__name__}")
+    if fn is None:
+        return functools.partial(task, touches=touches, priority=priority, threads=threads)
     if not callable(fn):
         raise TypeError(f"task: expected a function, but got {type(fn).__name__}")
-    require_eager(fn, "task")
-    marks = _Marks(fn)
 
     @functools.wraps(fn)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        scope = current.get()
-        if scope is None:
-            return call_now(fn, args, kwargs)
-        if not kwargs and not marks.tracks_a_default:  # the common case, made cheap
-            return submit_marked(scope, fn, marks.positional, marks.rest, args)
-        marked_args, marked_kwargs = marks.apply(args, kwargs)
-        return scope.submit(fn, *marked_args, **marked_kwargs)
+        return call_task(described, args, kwargs)
 
-    setattr(wrapper, TASK_ATTRIBUTE, Wrapped(wrapper, fn, marks.apply))
+    stated = touches and _stated(fn, touches)
+    described = TaskFunction(wrapper, fn, *_marks(fn), None, stated, threads, priority)
+    setattr(wrapper, TASK_ATTRIBUTE, described)
     return wrapper
 
 
-class _Marks:
-    """A function's annotations, ready to be put on the arguments of a call."""
-
-    def __init__(self, fn: Callable[..., Any]) -> None:
-        namespace = getattr(inspect.unwrap(fn), "__globals__", {})
-        self.signature = _signature(fn)
-        marked = [
-            (p, _mark_in(p.annotation, namespace)) for p in self.signature.parameters.values()
-        ]
-        self.positional = tuple(mark for p, mark in marked if p.kind <= p.POSITIONAL_OR_KEYWORD)
-        self.keywords = {
-            p.name: mark
-            for p, mark in marked
-            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-        }
-        self.rest = next((mark for p, mark in marked if p.kind == p.VAR_POSITIONAL), None)
-        self.more = next((mark for p, mark in marked if p.kind == p.VAR_KEYWORD), None)
-        self.tracks_a_default = any(mark and not is_inert(p.default) for p, mark in marked)
-
-    def apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        if self.tracks_a_default:
-            bound = self.signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            args, kwargs = bound.args, bound.kwargs
-        marked = mark_positional(self.positional, self.rest, args)
-        return marked, mark_keywords(self.keywords, self.more, kwargs)
+def _marks(fn: Function) -> Marks:
+    if isinstance(fn, FunctionType) and (known := _known_marks.get(fn)):
+        return known
+    if getattr(getattr(fn, "__code__", None), "co_flags", 0) & _LAZY:
+        raise TypeError(
+            f"task: {name_of(fn)} is a generator or async function, whose body would run after the "
+            "task had finished; call it from an ordinary function"
+        )
+    marks = marks_of(fn)
+    if isinstance(fn, FunctionType):
+        if claim(fn):
+            forget_rules()
+        _known_marks[fn] = marks
+    return marks
 
 
-def _signature(fn: Callable[..., Any]) -> inspect.Signature:
-    try:
-        if sys.version_info >= (3, 14):  # annotations are evaluated now, and may name the unknown
-            from annotationlib import Format
+def _stated(fn: Function, touches: Function) -> Function:
+    """From a call's arguments to a function that gives what the call touches."""
+    signature = signature_of(fn)
+    has_defaults = any(each.default is not each.empty for each in signature.parameters.values())
 
-            return inspect.signature(fn, annotation_format=Format.FORWARDREF)
-        return inspect.signature(fn)
-    except ValueError:  # a built-in with no signature
-        return inspect.Signature()
-
-
-def _mark_in(annotation: Any, namespace: dict[str, Any]) -> type | None:
-    """The mark in `tm.In`, `tm.In[T]`, `tm.In | None` or `Annotated[T, tm.In]`, or their text."""
-    annotation = getattr(annotation, "__forward_arg__", annotation)
-    if isinstance(annotation, str):
+    def ask(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         try:
-            return _mark_in(eval(annotation, namespace), namespace)
-        except Exception:  # it names something local, or imported for type checkers alone
-            found = _LEADING_MARK.match(annotation)
-            return _MARKS_BY_NAME[found[1]] if found else None
-    origin = typing.get_origin(annotation) or annotation
-    if origin in (typing.Annotated, typing.Union, types.UnionType):
-        parts = (part for part in typing.get_args(annotation) if not isinstance(part, str))
-        marks = {_mark_in(part, namespace) for part in parts} - {None}
-        return marks.pop() if len(marks) == 1 else None
-    return next((mark for mark in MODES if origin is mark), None)
+            found = touches(*args, **kwargs)
+        except Exception as error:
+            error.add_note(f"in the `touches` of {name_of(fn)}, which takes the task's arguments")
+            raise
+        if isinstance(found, list | tuple) or hasattr(found, "__next__"):
+            return list(found)
+        if found is None or isinstance(found, int | float | str):
+            kind = type(found).__name__
+            raise TypeError(f"touches: that of {name_of(fn)} must give a list of views, not {kind}")
+        return [found]
+
+    def bound(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], list[Any]]:
+        if kwargs or has_defaults:  # so that `touches` may name its parameters as it likes
+            arguments = signature.bind(*args, **kwargs) if signature.parameters else None
+            if arguments is not None:
+                arguments.apply_defaults()
+                args, kwargs = arguments.args, arguments.kwargs
+            kwargs = {name: unmarked(value) for name, value in kwargs.items()}
+        return functools.partial(ask, tuple(map(unmarked, args)), kwargs)
+
+    return bound

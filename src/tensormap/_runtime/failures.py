@@ -1,81 +1,95 @@
-"""Which memory a failure has spoiled, and so which tasks must be skipped.
+"""The tasks that failed or were cancelled, until a wait has reported them.
 
-The scheduler knows nothing of failure. While there is one, each task is checked against this
-ledger when its turn comes; all that it conflicts with has finished by then. So a task is skipped
-however late it was submitted, and never for a false edge of a cheap overlap method.
+The scheduler decides which tasks a failure skips, and names it by its task's id. This keeps the
+exceptions.
 """
 
-import weakref
-from collections.abc import Hashable, Iterable
+import traceback
+from contextlib import suppress
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any
 
-from tensormap._native.runtime import owner_of
-from tensormap._runtime.results import Accesses
-from tensormap._runtime.tracking import Tracked
+from tensormap._text import printable
 
 
 @dataclass(eq=False)
 class Failure:
-    """A task that raised or was cancelled."""
-
-    task: int
+    task: int  # the scheduler's id
+    number: int  # its index in a recording
     label: str
-    error: BaseException
-    cancelled: bool = False
+    error: BaseException | None  # None if it was cancelled
     reported_at: int | None = None  # tasks with this id or a later one pay it no heed
+    seen: bool = False  # its future has given the error to the program
 
     def affects(self, task: int) -> bool:
         return self.reported_at is None or task < self.reported_at
 
 
-class _Spoiled:
-    """One view that failed or skipped tasks used."""
+class Failures(dict[int, Failure]):
+    """By task id. Workers add to it while a waiting thread reads it, so it takes no lock."""
 
-    def __init__(self, value: Any) -> None:
-        self.causes: frozenset[Failure] = frozenset()
-        # Freed memory comes back under new arrays, which the failure must not touch. Where we
-        # cannot learn of the freeing, we prevent it.
-        owner = owner_of(value)
-        self._held = value if owner is None else None
-        self._owner = None if owner is None else weakref.ref(owner)
+    _earliest: Failure | None = None
 
-    def exists(self) -> bool:
-        return self._owner is None or self._owner() is not None
+    def add(
+        self,
+        task: int,
+        number: int,
+        name: str,
+        location: tuple[str, int],
+        error: BaseException | None,
+    ) -> Failure:
+        failure = self[task] = Failure(task, number, label_of(name, location), error)
+        if error is None:
+            return failure
+        add_note(error, f"Task {name} was submitted at {location[0]}:{location[1]}")
+        # A frame holds its function's arrays, so only the failure that will be raised keeps them.
+        earliest, later = self._earliest, failure
+        if earliest is None or earliest.reported_at is not None:
+            self._earliest = failure
+            return failure
+        if task < earliest.task:
+            earliest, later = failure, earliest
+            self._earliest = earliest
+        if later.error is not earliest.error:
+            _clear_frames(later.error)
+        return failure
+
+    def report(self, end: int) -> Failure | None:
+        """Settle the failures of the tasks below `end`, all finished, and return the earliest."""
+        fresh = [
+            each for each in self.copy().values() if each.task < end and each.reported_at is None
+        ]
+        failed = sorted((each for each in fresh if each.error is not None), key=lambda f: f.task)
+        for failure in fresh:
+            failure.reported_at = end
+        if len(failed) > 1:
+            add_note(failed[0].error, f"{len(failed) - 1} more failed, first {failed[1].label}")
+        return failed[0] if failed else None
+
+    def drop_settled(self, oldest: int) -> None:
+        """Forget what no task from `oldest` on can be skipped for."""
+        for failure in self.copy().values():
+            if not failure.affects(oldest):
+                self.pop(failure.task, None)
+                if failure is self._earliest:
+                    self._earliest = None
 
 
-class Failures:
-    """The ledger. Its owner serialises the calls."""
-
-    def __init__(self) -> None:
-        self.by_task: dict[int, Failure] = {}
-        self._index = Accesses()
-        self._entries: list[_Spoiled] = []  # by their numbers in the index
-        self._by_key: dict[Hashable, _Spoiled] = {}
-
-    def spoil(self, tracked: list[Tracked], causes: frozenset[Failure]) -> None:
-        for item in tracked:
-            entry = self._by_key.get(key := item.key)
-            if entry is None or not entry.exists():
-                entry = self._by_key[key] = _Spoiled(item.value)
-                self._index.add(item, len(self._entries))
-                self._entries.append(entry)
-            entry.causes = _union([causes, entry.causes])
-
-    def causes(
-        self, tracked: list[Tracked], task: int, more: Iterable[frozenset[Failure]] = ()
-    ) -> frozenset[Failure]:
-        """The failures that reach a task with this id and these arguments, or through `more`."""
-        entries = (self._entries[i] for found in self._index.conflicting(tracked) for i in found)
-        causes = _union([*more, *(entry.causes for entry in entries if entry.exists())])
-        if not any(map(attrgetter("reported_at"), causes)):
-            return causes
-        return frozenset(cause for cause in causes if cause.affects(task))
+def label_of(name: str, location: tuple[str, int]) -> str:
+    return printable(f"{name} ({location[0]}:{location[1]})")
 
 
-def _union(sets: list[frozenset[Failure]]) -> frozenset[Failure]:
-    """One of the sets itself if it holds the others, so that a chain of tasks shares one."""
-    largest = max(sets, key=len, default=frozenset[Failure]())
-    others = [each for each in sets if each is not largest and not each <= largest]
-    return largest.union(*others) if others else largest
+def add_note(error: BaseException | None, note: str) -> None:
+    with suppress(Exception):  # a frozen dataclass takes none
+        if error is not None and printable(note) not in getattr(error, "__notes__", ()):
+            error.add_note(printable(note))
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """The traceback keeps its lines, and loses its variables."""
+    errors, seen = [error], set()
+    while errors:
+        if (error := errors.pop()) is not None and id(error) not in seen:
+            seen.add(id(error))
+            traceback.clear_frames(error.__traceback__)
+            errors += [error.__cause__, error.__context__]
+            errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()

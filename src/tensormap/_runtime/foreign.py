@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._native.runtime import ForeignFunction, inspect_view
-from tensormap._runtime.calls import call_now
-from tensormap._runtime.scope import current
+from tensormap._calls.record import bind
+from tensormap._layout.storage import HOST
+from tensormap._native.layout import parts_of
+from tensormap._native.runtime import ForeignFunction, current_scope
+from tensormap._runtime.inline import announce_writes, run
 
 
 class CType(NamedTuple):
@@ -70,10 +72,13 @@ class NativeFunction(ForeignFunction):
         self._source = source  # it owns the code
 
     def __call__(self, *args: Any) -> Any:
-        scope = current.get()
-        if scope is None:
-            return call_now(lambda *values: self._call(values), args, {})
-        return scope.submit(self, *args)
+        scope = current_scope()
+        if scope is not None:
+            return scope.submit(self, *args)
+        call = bind(lambda *values: self._call(values), args, {}, only_marks=True)
+        result = run(call)
+        announce_writes(call)
+        return result
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.__name__} is a C function pointer, valid in this process alone")
@@ -85,8 +90,10 @@ def _as_array(value: Any) -> Any:
         raise TypeError(
             "native: a pointer has no extent to track; pass the array that it points to"
         )
-    found = inspect_view(value)
-    if found is None or not found[1] or found[2]:
+    try:
+        if any(storage[0] != HOST for storage, *_ in parts_of(value)[:1]):
+            return value
+    except TypeError:  # it is no view
         return value
     if hasattr(value, "__dlpack__"):
         return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import logging
+import operator
+import sys
+import threading
 from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from functools import partial
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
-from tensormap._native.runtime import Task, in_task, set_future_type
-from tensormap._runtime.pools import pools
-
-if TYPE_CHECKING:
-    from tensormap._runtime.failures import Failure
+from tensormap._calls.derived import waits
+from tensormap._calls.rules import Awaited
+from tensormap._native.runtime import Task, engine_of, in_task
+from tensormap._runtime.failures import label_of
+from tensormap._runtime.thread_limits import rest_idle
+from tensormap._warnings import RaceWarning, warn_once
 
 T = TypeVar("T", covariant=True)
+EXECUTOR_FILE = concurrent.futures.Executor.map.__code__.co_filename
 
 
 class TaskSkipped(RuntimeError):
@@ -30,17 +39,51 @@ class TaskSkipped(RuntimeError):
     """
 
     __module__ = "tensormap"
-    _causes: frozenset[Failure] = frozenset()
 
 
-def cancelled_error() -> BaseException:
-    from concurrent.futures import CancelledError  # on use: the package brings in logging
+def skipped_error(label: str, cause_label: str, cause: BaseException | None) -> TaskSkipped:
+    """`cause` is None for a task that was cancelled."""
+    fate = "was cancelled" if cause is None else "failed"
+    error = TaskSkipped(f"{label} was skipped: it depends on {cause_label}, which {fate}")
+    error.__cause__ = CancelledError() if cause is None else cause
+    return error
 
-    return CancelledError()
+
+class _ForWaiters:
+    """One of the attributes by which `concurrent.futures.wait` and `as_completed` follow a future.
+
+    Most futures never need them, so they are made on first use.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, future: Future[Any] | None, owner: type) -> Any:
+        if future is None:
+            return self
+        own, condition = vars(future), threading.Condition()
+        own.setdefault("_waiters", [])
+        own.setdefault("_state", "PENDING")
+        if own.setdefault("_condition", condition) is condition:
+            future.add_done_callback(_tell_waiters)
+        return own[self._name]
 
 
-class Future(Task, Generic[T]):
-    """The outcome of a task, with the methods of `concurrent.futures.Future`. It can be awaited.
+def _tell_waiters(future: Any) -> None:
+    with future._condition:
+        cancelled = future.cancelled()
+        future._state = "CANCELLED_AND_NOTIFIED" if cancelled else "FINISHED"
+        for waiter in future._waiters:
+            if cancelled:
+                waiter.add_cancelled(future)
+            elif future._status == "done":
+                waiter.add_result(future)
+            else:
+                waiter.add_exception(future)
+
+
+class Future(concurrent.futures.Future, Awaited, Generic[T]):  # type: ignore[type-arg]
+    """The outcome of a task: a `concurrent.futures.Future` that can also be awaited.
 
     As an argument of another task it is a dependency, and is replaced by its result.
 
@@ -52,13 +95,41 @@ class Future(Task, Generic[T]):
     """
 
     __module__ = "tensormap"
-    __slots__ = ("__weakref__",)
+    _condition: Any = _ForWaiters()
+    _state: Any = _ForWaiters()
+    _waiters: Any = _ForWaiters()
+
+    # Each runtime has a subclass, which gives these.
+    _status: str  # pending, running, done, failed, skipped or cancelled
+    _location: tuple[str, int]
+    _serial: int  # tells its runtime from others
+
+    def __init__(self) -> None:
+        pass
+
+    def _await(self, timeout: float | None) -> None:
+        """Wait until it is done, or raise TimeoutError."""
+        raise NotImplementedError
+
+    def _outcome(self) -> Any:
+        """The result or the exception of a task that is done and not cancelled."""
+        raise NotImplementedError
+
+    def _cancel(self) -> bool:
+        raise NotImplementedError
+
+    def _add_callback(self, callback: Callable[[Any], object], /) -> bool:
+        """False, with nothing added, if it is done."""
+        raise NotImplementedError
+
+    def _expect_wait(self) -> None:
+        """The program is about to wait by a callback. Raises if this thread may not wait."""
 
     def result(self, timeout: float | None = None) -> T:
         """Wait for the task, and return its result or raise its exception."""
         error = self.exception(timeout)
         if error is None:
-            return cast("T", self._outcome)
+            return cast("T", self._outcome())
         try:
             raise error
         finally:
@@ -66,29 +137,25 @@ class Future(Task, Generic[T]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Wait for the task, and return its exception or None. Raises if it was cancelled."""
-        runtime = self._runtime
-        if runtime is not None:
-            runtime._await_future(self, timeout)
-        if not in_task():
-            pools.release_idle()
-        state = self._state
-        if state == "cancelled":
-            raise cancelled_error()
-        if state in ("pending", "running"):
+        self._await(timeout)
+        status = self._status
+        if status == "cancelled":
+            raise CancelledError
+        if status in ("pending", "running"):
             raise RuntimeError("result: this task was captured, and its graph has not been run")
-        return None if state == "done" else cast("BaseException", self._outcome)
+        return None if status == "done" else cast("BaseException", self._outcome())
 
     def done(self) -> bool:
         """Whether the task has finished, failed, been skipped or been cancelled."""
-        return self._state not in ("pending", "running")
+        return self._status not in ("pending", "running")
 
     def running(self) -> bool:
         """Whether the task is running now."""
-        return self._state == "running"
+        return self._status == "running"
 
     def cancelled(self) -> bool:
         """Whether the task was cancelled."""
-        return self._state == "cancelled"
+        return self._status == "cancelled"
 
     def cancel(self) -> bool:
         """Cancel the task unless it has started. The tasks that depend on it are then skipped."""
@@ -101,42 +168,182 @@ class Future(Task, Generic[T]):
         """
         if not callable(fn):
             raise TypeError(f"add_done_callback: expected a function, but got {type(fn).__name__}")
-
         context = copy_context()  # so that a @tm.task call in it is never run out of turn
+        wanted = vars(self).setdefault("_wanted", [])
+        wanted.append(fn)
 
         def guarded(future: Future[T]) -> None:
             try:
+                wanted.remove(fn)
+            except ValueError:  # it was removed
+                return
+            try:
                 context.run(fn, future)
             except Exception:
-                import logging
-
                 logging.getLogger("tensormap").exception("a callback of %r raised", future)
 
-        if not self._add_callback(guarded):
-            guarded(self)
+        callback: Callable[[Future[T]], object] = guarded
+        if (
+            getattr(fn, "__module__", None) == "asyncio.tasks"
+        ):  # asyncio.wait expects its own thread
+            self._expect_wait()
+            callback = partial(_call_in_loop, sys.modules["asyncio"].get_running_loop(), guarded)
+        if not self._add_callback(callback):
+            callback(self)
+
+    def remove_done_callback(self, fn: Callable[[Future[T]], object]) -> int:
+        """Take back a callback that has not been called. Returns how often it had been added."""
+        wanted, count = vars(self).get("_wanted", []), 0
+        with suppress(ValueError):
+            while True:
+                wanted.remove(fn)
+                count += 1
+        return count
+
+    def set_result(self, result: object) -> NoReturn:
+        """Refused: only its task can settle this future."""
+        raise RuntimeError("only its task can settle a tensormap future")
+
+    def set_exception(self, exception: BaseException | None) -> NoReturn:
+        """Refused: only its task can settle this future."""
+        self.set_result(None)
+
+    def set_running_or_notify_cancel(self) -> NoReturn:
+        """Refused: only its task can settle this future."""
+        self.set_result(None)
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
 
-        if not self.done() and self._runtime is not None:
+        if not self.done() and self._serial:
+            self._expect_wait()
             loop, finished = asyncio.get_running_loop(), asyncio.Event()
-            self._runtime._require_waitable("await")
-
-            def wake(_: object) -> None:
-                with suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(finished.set)
-
-            self.add_done_callback(wake)
+            self.add_done_callback(partial(_call_in_loop, loop, lambda _: finished.set()))
             try:
                 yield from finished.wait().__await__()
             except asyncio.CancelledError:
                 self.cancel()
                 raise
+        if self.cancelled():
+            raise asyncio.CancelledError
         return self.result()
 
     def __repr__(self) -> str:
         file, line = self._location
-        return f"<tensormap.Future {self._state}, submitted at {file!r}, line {line}>"
+        return f"<tensormap.Future {self._status}, submitted at {file!r}, line {line}>"
+
+    # In a block, `if converged(a):` and `if residual(a) < limit:` get a future for an answer.
+
+    def __bool__(self) -> bool:
+        self._warn("used as a truth value, and is always true")
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self and _is_value(other):
+            self._warn("compared with a value, and never equals one")
+        return NotImplemented if other is not self else True
+
+    __hash__ = object.__hash__
+
+    def _compare(self, test: Callable[[Any, Any], Any], other: object) -> Any:
+        self._warn("compared with a value, so the comparison has to wait for the task")
+        return test(self.result(), result(other))
+
+    def __lt__(self, other: object) -> Any:
+        return self._compare(operator.lt, other)
+
+    def __le__(self, other: object) -> Any:
+        return self._compare(operator.le, other)
+
+    def __gt__(self, other: object) -> Any:
+        return self._compare(operator.gt, other)
+
+    def __ge__(self, other: object) -> Any:
+        return self._compare(operator.ge, other)
+
+    def _warn(self, misuse: str) -> None:
+        frame = sys._getframe(1)
+        while frame.f_globals is globals() and frame.f_back is not None:
+            frame = frame.f_back
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+            return  # asyncio or a queue, asking whether there is a future at all
+        message = (
+            f"a future is {misuse}. Inside a block a task's call returns one: use tm.result(...)"
+        )
+        warn_once(RaceWarning, message, (frame.f_code.co_filename, frame.f_lineno), self._serial)
 
 
-set_future_type(Future)
+def _is_value(other: object) -> bool:
+    """Unlike None, a sentinel or another future, which a program may well compare a future with."""
+    return isinstance(other, int | float | complex | str | bytes | tuple | list | dict) or hasattr(
+        other, "__array__"
+    )
+
+
+def _call_in_loop(loop: Any, callback: Callable[[Any], object], future: Future[Any]) -> None:
+    with suppress(RuntimeError):  # the loop has closed
+        loop.call_soon_threadsafe(callback, future)
+
+
+def result(value: Future[T] | T) -> T:
+    """A future's result, and any other value itself, so that one loop runs in a block and outside.
+
+    >>> @tm.task
+    ... def converged(a: tm.In):
+    ...     return bool(abs(a).max() < 1e-6)
+    >>> with tm.Runtime():
+    ...     inside = tm.result(converged(np.ones(4)))
+    >>> inside, tm.result(converged(np.ones(4)))
+    (False, False)
+    """
+    return cast("T", value.result()) if isinstance(value, Future) else value
+
+
+class LocalFuture(Task, Future[T]):
+    """The future of a task that runs in this process. Only the native runtime makes these."""
+
+    def _await(self, timeout: float | None) -> None:
+        observers = () if in_task() else self._observers or ()
+        for observer in observers:
+            observer.waiting(self)
+        if not (self._wait() if timeout is None else self._wait_up_to(timeout)):
+            raise TimeoutError(f"the task did not finish within {timeout} s")
+        if not in_task():
+            waits.count += 1
+            rest_idle()
+        for observer in observers:
+            observer.waited(self)
+
+    def _outcome(self) -> Any:
+        status = self._status
+        if status == "done":
+            return self._result
+        failure = self._failure
+        if status == "failed":
+            failure.seen = True
+            return self._error
+        known = vars(self).get("_skipped")
+        if known is None or known[0] is not failure:  # a replay may have skipped it anew
+            label = label_of(self._name, self._location)
+            known = self._skipped = failure, skipped_error(label, failure.label, failure.error)
+        return known[1]
+
+    def _expect_wait(self) -> None:
+        if (runtime := self._runtime) is not None:
+            engine_of(runtime).require_waitable("await")
+
+    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        super().add_done_callback(fn)
+        for observer in () if in_task() else self._observers or ():
+            observer.waiting(self)
+
+    def done(self) -> bool:
+        observers = self._observers
+        if observers is None or in_task():
+            return super().done()
+        for observer in observers:
+            observer.waiting(self)
+        if done := super().done():
+            for observer in observers:
+                observer.waited(self)
+        return done

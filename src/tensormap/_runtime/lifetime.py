@@ -1,29 +1,23 @@
 """Closes the runtimes that their users did not: when one is dropped, and at exit."""
 
 import atexit
-import os
 import sys
 import threading
 import weakref
 from contextlib import suppress
-from typing import Protocol
 
 from tensormap._native.runtime import in_task
+from tensormap._platform import after_fork_in_child
+from tensormap._runtime.base import BaseRuntime, close_and_report
+
+_open: weakref.WeakSet[BaseRuntime] = weakref.WeakSet()
 
 
-class Closeable(Protocol):
-    def close(self) -> None: ...
-    def _on_interrupt(self) -> None: ...
-
-
-_open: weakref.WeakSet[Closeable] = weakref.WeakSet()
-
-
-def opened(runtime: Closeable) -> None:
+def opened(runtime: BaseRuntime) -> None:
     _open.add(runtime)
 
 
-def dropped(runtime: Closeable) -> None:
+def dropped(runtime: BaseRuntime) -> None:
     """Called by the finalizer of an open runtime."""
     if sys.is_finalizing():  # its workers can no longer run
         return
@@ -36,30 +30,18 @@ def dropped(runtime: Closeable) -> None:
         threading.Thread(target=_close, args=(runtime,), name="tensormap-close").start()
 
 
-def close_and_report(runtime: Closeable) -> None:
-    """Close a runtime where a task's failure cannot be raised. Ctrl-C gives up the wait."""
+def _close(runtime: BaseRuntime, cancel: bool = False) -> None:
     try:
-        runtime.close()
+        close_and_report(runtime, cancel=cancel)
     except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        print("tensormap: a task failed, and nobody waited for it:", file=sys.stderr)
-        sys.excepthook(type(error), error, error.__traceback__)
-
-
-def _close(runtime: Closeable) -> None:
-    try:
-        close_and_report(runtime)
-    except KeyboardInterrupt:
-        close_and_report(runtime)  # for the tasks that are running; the rest have been cancelled
+        close_and_report(runtime, cancel=True)  # for the tasks that are running
 
 
 @atexit.register
 def _close_all() -> None:
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for runtime in list(_open):
-        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-            runtime._on_interrupt()  # that is why the program is ending
-        _close(runtime)
+        _close(runtime, cancel=interrupted)
 
 
-os.register_at_fork(after_in_child=_open.clear)
+after_fork_in_child(_open.clear)

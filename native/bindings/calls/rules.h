@@ -1,0 +1,112 @@
+// The rules that the walker applies. Python decides each once (_calls/rules.py), and this keeps it
+// for as long as its type or code object lives.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "bindings/calls/marks.h"
+#include "bindings/calls/objects.h"
+
+namespace tensormap::bindings {
+
+// The Python functions that the walker calls; `_calls/__init__.py` gives them.
+struct Hooks {
+  PyObject *type_rule, *code_rule, *member_rule;
+  PyObject *with_items, *with_defaults, *open_partial;
+  PyObject *derived_type, *reduction, *leaves_of;
+};
+extern Hooks hooks;
+
+// As in _calls/rules.py, which says what each stands for.
+enum class Kind : uint8_t {
+  atom,
+  opaque,
+  view,
+  resizable,
+  tensor,
+  container,
+  object,
+  parts,
+  partial,
+  wrapper,
+  future,
+};
+
+// What calling one member of an instance does.
+struct MemberRule {
+  bool writes = false;
+  nb::object function;  // the Python function behind it, if any
+};
+
+struct TypeRule {
+  Kind kind;
+  bool stateful;  // using it changes it
+  bool frozen;    // its items or attributes cannot be replaced
+  bool library;
+  bool has_dict;
+  std::vector<nb::object> slots;
+  nb::object parts;
+
+  MemberRule member(PyTypeObject* type, nb::handle name) const;
+
+  struct KnownMember {
+    nb::object name;
+    bool writes;
+    nb::object weak_function;  // a method's function holds its class
+  };
+  mutable std::unordered_map<PyObject*, KnownMember> members = {};
+};
+
+// One use of a closure variable or a global, with the attributes that follow it.
+struct Variable {
+  enum class Effect : uint8_t { read, write, rebind };
+
+  int cell;  // -1 for a global
+  nb::object name;
+  std::vector<nb::object> path;
+  Effect effect;
+};
+
+struct CodeRule {
+  // What the code names, which says what else it may do. As in _calls/rules.py.
+  enum Hint : uint8_t { kBackward = 1, kDetaches = 2, kTakesResults = 4 };
+
+  struct Parameter {
+    nb::object name;
+    bool written;
+  };
+
+  std::vector<Variable> variables;
+  std::vector<std::pair<size_t, nb::object>> callees;  // a variable, and the code it had, or None
+  std::vector<Parameter> parameters;                   // the positional ones first
+  size_t positional;
+  bool rest_written, more_written;  // *args and **kwargs
+  bool library;
+  uint8_t hints;
+
+  const Parameter* find(PyObject* name) const;
+};
+
+std::shared_ptr<const TypeRule> type_rule(PyObject* instance);
+std::shared_ptr<const CodeRule> code_rule(PyObject* function);
+
+// The function that functools.wraps says this one stands for, or no object.
+nb::object wrapped_by(PyObject* function);
+
+// The variable's value, or no object if it is not assigned.
+nb::object read_variable(PyObject* function, const Variable& variable);
+
+// An attribute that the object itself holds, or no object. Of a user's module or class, a member.
+nb::object own_attribute(PyObject* object, PyObject* name);
+
+// Values that hold nothing to track, known without a rule.
+inline bool is_atom(PyObject* object) {
+  return is_scalar(object) || PyBytes_CheckExact(object) || PySlice_Check(object) ||
+         PyRange_Check(object) || object == Py_Ellipsis;
+}
+
+void bind_rules(nb::module_ module);
+
+}  // namespace tensormap::bindings

@@ -1,0 +1,212 @@
+#include "bindings/runtime/memory_limit.h"
+
+#include <mutex>
+
+#include "bindings/runtime/host.h"
+
+namespace tensormap::bindings {
+namespace {
+
+// The object whose death frees a view's memory, and that memory's size.
+std::pair<PyObject*, uint64_t> memory_of(const Touch& touch) {
+  PyObject* view = touch.value.ptr();
+  if (!PyArray_Check(view)) return {view, touch.extent};
+  auto* array = reinterpret_cast<PyArrayObject*>(view);
+  for (PyObject* base; (base = PyArray_BASE(array)) && PyArray_Check(base);) {
+    array = reinterpret_cast<PyArrayObject*>(base);
+  }
+  uint64_t bytes = PyArray_ITEMSIZE(array);
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_STRIDE(array, axis)) bytes *= PyArray_DIM(array, axis);
+  }
+  return {reinterpret_cast<PyObject*>(array), bytes};
+}
+
+// What an array, a tensor or a memoryview that owns no memory has it from, or no object.
+nb::object lender_of(PyObject* object) {
+  static PyObject* const base = interned("_base");
+  if (PyArray_Check(object))
+    return nb::borrow(PyArray_BASE(reinterpret_cast<PyArrayObject*>(object)));
+  if (PyMemoryView_Check(object)) return nb::borrow(PyMemoryView_GET_BASE(object));
+  nb::object lender = nb::getattr(object, base, nb::none());
+  return lender.is_none() ? nb::object() : lender;
+}
+
+class Census {
+ public:
+  // Counts the references of an object that is the tasks' alone, and of all that this makes so.
+  void count_from(nb::handle root) {
+    for (open_.push_back(root.ptr()); !open_.empty();) {
+      PyObject* object = open_.back();
+      open_.pop_back();
+      if (PyArray_Check(object)) {
+        if (PyObject* base = PyArray_BASE(reinterpret_cast<PyArrayObject*>(object)))
+          count(base, this);
+      } else if (PyObject_IS_GC(object)) {
+        nb::ft_object_guard guard(object);
+        Py_TYPE(object)->tp_traverse(object, count, this);
+      }
+    }
+  }
+
+  bool is_alone(PyObject* object) const {
+    const auto found = counts_.find(object);
+    return found != counts_.end() && found->second.alone;
+  }
+
+ private:
+  struct Count {
+    nb::object held;
+    Py_ssize_t references = 0;
+    bool alone = false;
+  };
+
+  static int count(PyObject* object, void* argument) {
+    auto& self = *static_cast<Census*>(argument);
+    // A live task is a root, and is counted from once.
+    if (!PyArray_Check(object) && (is_scalar(object) || PyType_Check(object))) return 0;
+    if (Task::is(object) && !Task::of(object).finished()) return 0;
+    Count& count = self.counts_[object];
+    if (!count.held.is_valid()) count.held = nb::borrow(object);
+    if (!count.alone && ++count.references == Py_REFCNT(object) - 1) {
+      count.alone = true;
+      self.open_.push_back(object);
+    }
+    return 0;
+  }
+
+  std::unordered_map<PyObject*, Count> counts_;
+  std::vector<PyObject*> open_;
+};
+
+}  // namespace
+
+void MemoryLimit::set_limit(uint64_t bytes, size_t window) {
+  limit_ = bytes;
+  smallest_ = bytes / 16 / window;
+}
+
+void MemoryLimit::add(Task& task, PyObject* owner, uint64_t bytes, bool alone) {
+  std::vector<PyObject*>& charged = task.held.work.charged;
+  std::lock_guard guard(lock_);
+  if (!charged.empty() && charged.back() == owner) return;
+  charged.push_back(owner);
+  if (entries_.try_emplace(owner, Entry{bytes, 0, alone}).first->second.users++ > 0) return;
+  touched_ += bytes;
+  (alone ? alone_ : added_) += bytes;
+}
+
+void MemoryLimit::charge(Task& task, const Reach& reach) {
+  uint64_t total = 0;
+  for (const Touch& touch : reach.touches) {
+    if (!touch.is_view()) continue;
+    const auto [owner, bytes] = memory_of(touch);
+    if (bytes <= smallest_) continue;
+    add(task, owner, bytes, false);
+    total += bytes;
+  }
+  if (&reach != &task.held.work.call.reach && total) last_result_ = total;
+}
+
+void MemoryLimit::discharge(Task& task) {
+  std::vector<PyObject*>& charged = task.held.work.charged;
+  if (charged.empty()) return;
+  std::unique_lock guard(lock_);
+  for (PyObject* owner : charged) {
+    const auto found = entries_.find(owner);
+    if (--found->second.users > 0) continue;
+    touched_ -= found->second.bytes;
+    if (found->second.alone) alone_ -= found->second.bytes;
+    entries_.erase(found);
+  }
+  charged.clear();
+  guard.unlock();
+  ++releases_;
+  if (has_waiter_) released_.notify();
+}
+
+uint64_t MemoryLimit::new_bytes(const Task& task) {
+  uint64_t total = 0;
+  std::lock_guard guard(lock_);
+  for (const Touch& touch : task.held.work.call.reach.touches) {
+    if (!touch.is_view()) continue;
+    const auto [owner, bytes] = memory_of(touch);
+    if (bytes > smallest_ && !entries_.contains(owner)) total += bytes;
+  }
+  return total;
+}
+
+bool MemoryLimit::is_over(uint64_t more, const Tasks& live) {
+  if (!exceeds(more) && added_ > limit_ / 32 && touched_ + std::min(more, limit_ / 2) > limit_) {
+    take_census(live);
+  }
+  return exceeds(more);
+}
+
+void MemoryLimit::take_census(const Tasks& live) {
+  added_ = 0;
+  Census census;
+  const std::vector<nb::object> tasks = live();
+  for (const nb::object& task : tasks) {
+    if (!Task::of(task).finished()) census.count_from(task);
+  }
+  std::vector<PyObject*> alone;
+  std::unique_lock guard(lock_);
+  for (const auto& [owner, entry] : entries_) {
+    if (!entry.alone && census.is_alone(owner)) alone.push_back(owner);
+  }
+  guard.unlock();
+  // A slice of a tensor, or an array over a mapped file, frees nothing.
+  std::erase_if(alone, [&](PyObject* owner) {
+    const nb::object lender = lender_of(owner);
+    return lender.is_valid() && (!census.is_alone(lender.ptr()) || nb::hasattr(lender, "madvise"));
+  });
+  guard.lock();
+  for (PyObject* owner : alone) {
+    const auto found = entries_.find(owner);
+    if (found != entries_.end() && !std::exchange(found->second.alone, true))
+      alone_ += found->second.bytes;
+  }
+  guard.unlock();
+}
+
+void MemoryLimit::wait_for_release(Duration timeout) {
+  const uint64_t seen = releases_;
+  has_waiter_ = true;
+  without_gil([&] { released_.wait(timeout, [&] { return releases_ != seen || alone_ == 0; }); });
+  has_waiter_ = false;
+}
+
+void MemoryLimit::start_producing(Task& task) {
+  task.producing = true;
+  ++producing_;
+  // A reduction's private array is as large as its target.
+  for (const Touch& touch : task.held.work.call.reach.touches) {
+    if (touch.mode != Mode::reduce) continue;
+    const auto bytes = nb::cast<uint64_t>(touch.value.attr("nbytes"));
+    if (bytes > smallest_)
+      add(task, reinterpret_cast<PyObject*>(const_cast<Touch*>(&touch)), bytes, true);
+  }
+}
+
+void MemoryLimit::stop_producing(Task& task) {
+  if (std::exchange(task.producing, false)) --producing_;
+}
+
+void MemoryLimit::park(TaskId task) {
+  std::lock_guard guard(lock_);
+  parked_.insert(task);
+  has_parked_ = true;
+}
+
+std::optional<TaskId> MemoryLimit::next_to_resume(TaskId oldest) {
+  if (!has_parked_) return std::nullopt;
+  std::lock_guard guard(lock_);
+  if (parked_.empty() || (*parked_.begin() != oldest && exceeds(expected_bytes())))
+    return std::nullopt;
+  const TaskId task = parked_.extract(parked_.begin()).value();
+  has_parked_ = !parked_.empty();
+  return task;
+}
+
+}  // namespace tensormap::bindings

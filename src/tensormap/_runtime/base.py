@@ -1,0 +1,165 @@
+"""The `with` block, `wait` and `close`, which are the same on one machine and on a cluster."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from concurrent.futures import Executor
+from types import TracebackType
+from typing import Any, Self
+
+from tensormap._calls.derived import waits
+from tensormap._native.runtime import Block, open_block
+from tensormap._runtime.future import Future
+
+
+class Scope:
+    """What a `with` block sends the calls of `@tm.task` functions to: a runtime or a capture."""
+
+    def __enter__(self) -> Self:
+        vars(self).setdefault("_blocks", []).append(open_block(self))
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        block: Block = vars(self)["_blocks"].pop()
+        try:
+            block.leave()
+            self._end_block(error)
+        finally:
+            block.close()  # only now, or a callback's call to a task function would run out of turn
+
+    def _end_block(self, error: BaseException | None) -> None:
+        pass
+
+
+class BaseRuntime(Scope, Executor):
+    """A subclass gives `submit` and the methods that raise NotImplementedError here."""
+
+    def wait(self, view: Any = None, *, progress: bool = False) -> None:
+        """Wait for every task so far, and raise the earliest failure.
+
+        Given a view, or anything that holds some, wait only for the tasks that use it (with
+        `tm.In(view)`, that write it) and raise only a failure that reached it. `progress` shows a
+        bar if standard error is a terminal.
+        """
+        self._require_waitable("wait")
+        if isinstance(view, Future):
+            raise TypeError("wait: expected a view; to wait for a future, call its result()")
+        if isinstance(view, int | float | str):
+            raise TypeError(f"wait: expected a view or a marked object, not {type(view).__name__}")
+        _raise(self._interruptible_wait(view, progress))
+
+    def close(self) -> None:
+        """Wait as `wait()` does, and end the runtime. Closing again does nothing."""
+        _raise(self._close())
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Close, as an `Executor` does: a failure that no future has given is printed, not raised."""
+        if not self._is_running():
+            return
+        self._require_waitable("shutdown")
+        self._refuse_tasks()
+        if cancel_futures:
+            self._cancel_all()
+        if wait:
+            close_and_report(self)
+        else:
+            threading.Thread(target=close_and_report, args=(self,), name="tensormap-close").start()
+
+    def __enter__(self) -> Self:
+        self._require_open("with")
+        return super().__enter__()
+
+    def _end_block(self, error: BaseException | None) -> None:
+        cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
+        if isinstance(error, (KeyboardInterrupt, cancelled)):
+            close_and_report(self, cancel=True)
+            return
+        try:
+            failure = self._close()
+        except KeyboardInterrupt:
+            close_and_report(self, cancel=True)  # no task may be writing once the block is left
+            raise
+        try:
+            _raise(failure)
+        finally:
+            del failure
+
+    def _interruptible_wait(self, view: Any, progress: bool) -> BaseException | None:
+        try:
+            waits.count += 1
+            return self._wait(view, progress)
+        except KeyboardInterrupt:
+            self._cancel_all()
+            raise
+
+    def _close(self) -> BaseException | None:
+        """After Ctrl-C, closing again does the rest."""
+        if not self._is_running():
+            return None
+        self._require_waitable("close")
+        self._refuse_tasks()
+        try:
+            failure = self._interruptible_wait(None, False)
+        except Exception:
+            self._release()
+            raise
+        self._release()
+        return failure
+
+    def _is_running(self) -> bool:
+        """False once it has been released, and in a forked child."""
+        raise NotImplementedError
+
+    def _require_open(self, operation: str) -> None:
+        """Raise RuntimeError if this thread may not submit."""
+        raise NotImplementedError
+
+    def _require_waitable(self, operation: str) -> None:
+        """Raise RuntimeError if this thread may not wait."""
+        raise NotImplementedError
+
+    def _wait(self, view: Any, progress: bool) -> BaseException | None:
+        """Wait, and return the failure to raise. It may be called after `_release`."""
+        raise NotImplementedError
+
+    def _cancel_all(self) -> None:
+        """Cancel the tasks that have not started. That spoils nothing for later ones."""
+        raise NotImplementedError
+
+    def _refuse_tasks(self) -> None:
+        raise NotImplementedError
+
+    def _release(self) -> None:
+        """End the workers, which are idle."""
+        raise NotImplementedError
+
+    def _was_seen(self, error: BaseException) -> bool:
+        """Whether a future has given the program the error that `_wait` has just returned."""
+        return False
+
+
+def close_and_report(runtime: BaseRuntime, *, cancel: bool = False) -> None:
+    """Close a runtime where a task's failure cannot be raised. Ctrl-C gives up the wait."""
+    if cancel:
+        runtime._cancel_all()
+    try:
+        error = runtime._close()
+    except Exception as problem:
+        error = problem
+    if error is not None and (cancel or not runtime._was_seen(error)):
+        print("tensormap: a task failed, and nobody waited for it:", file=sys.stderr)
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
+def _raise(error: BaseException | None) -> None:
+    if error is not None:
+        try:
+            raise error
+        finally:
+            del error  # the traceback holds this frame
