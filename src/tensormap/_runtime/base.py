@@ -59,7 +59,7 @@ class BaseRuntime(Scope, Executor):
         _raise(self._close())
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Close, as an `Executor` does: a failure that no future has given is printed, not raised."""
+        """Close, as an `Executor` does. It raises no failure, but prints one that nobody saw."""
         if not self._is_running():
             return
         self._require_waitable("shutdown")

@@ -58,9 +58,11 @@ class BaseCapture(Scope):
         log = recording_of(run[0]) if run and len(run[1]) == len(tasks) else None
         if run is None or log is None:
             return new_recording(tasks, method=self._method)
-        indices = {number: index for index, number in enumerate(run[1]) if number < len(log.tasks)}
-        for number, index in indices.items():
-            ran = log.tasks[number]
+        indices: dict[int | None, int] = {
+            number: index for index, number in enumerate(run[1]) if number < len(log.tasks)
+        }
+        for index in indices.values():
+            ran = log.tasks[run[1][index]]
             facts = {field: getattr(ran, field) for field in _OF_A_RUN}
             tasks[index] = tasks[index]._replace(**facts, cause=indices.get(ran.cause))
         return new_recording(tasks, method=self._method, workers=log.workers, window=log.window)

@@ -28,7 +28,7 @@ def warn(task: Task, category: type[Warning], message: str) -> None:
 
 
 def changed(task: Task, watch: Watch, has_run: bool | None) -> bool:
-    """A watch has been tripped. `has_run` is None in a capture. True if that was worth a warning."""
+    """A watch has been tripped. `has_run` is None in a capture. True if it warned."""
     call = Call.of(record_of(task))
     if watch.kind == "copy":
         if isinstance(watch.holder, defaultdict):  # which merely reading changes
@@ -136,7 +136,7 @@ def unordered(
 
 
 def limit_met(task: Task, limit: tuple[str, str], late: bool) -> None:
-    """The walk has given up. At `submit` the task then runs alone; later it is too late for that."""
+    """The walk has given up. At `submit` the task then runs alone; later, that is too late."""
     kind, name = limit
     extent = (
         f"is nested more than {DEEPEST} deep"

@@ -114,7 +114,7 @@ class _Reader:
             view = (
                 self._tensor(allocation, layout)
                 if isinstance(layout, bytes)
-                else Region(*layout, 1, IDENTITY_TILE)
+                else Region(layout[0], layout[1], 1, IDENTITY_TILE)
             )
             self._arguments[recorded] = Argument(name, mode, marked, view, allocation, reached)
         return self._arguments[recorded]

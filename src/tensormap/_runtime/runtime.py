@@ -125,7 +125,7 @@ class LocalRuntime(Submitter, BaseRuntime):
     def _report(self, view: Any, end: int) -> BaseException | None:
         """Settle the failures that this wait is for, and return the earliest."""
         engine, failures = self._engine, self._failures
-        # The scheduler is told first: until a failure is marked here, the next wait still raises it.
+        # The scheduler is told first: until a failure is marked here, the next wait raises it.
         if view is None:
             engine.forgive(None, end)
             failure = failures.report(end)
