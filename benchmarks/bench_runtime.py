@@ -41,7 +41,7 @@ def python() -> None:
         "`ThreadPoolExecutor`": (stencil.thread_pool, 300),
     }
     names = list(contenders)
-    peers = (names[2], 50), (names[3], 6)
+    peers = (names[2], 70), (names[3], 6)
     targets = [(ours, peer, target) for ours in names[:2] for peer, target in peers]
     ratios("Empty Python tasks", per_task(contenders, rounds=5), targets)
 

@@ -115,3 +115,14 @@ def test_memory_on_a_gpu_is_analysed_but_not_run(rt):
     assert g.edges == [(0, 2)]
     with pytest.raises(ValueError, match="is on device cuda:0"):
         g.run(rt)
+
+
+def test_an_array_can_be_resized_after_a_recorded_wait():
+    a = np.zeros(4)
+    with tm.Runtime(record=True) as rt:
+        for size in (4, 8000):
+            a.resize(size, refcheck=False)
+            rt.submit(np.copyto, tm.Out(a), 1)
+            rt.submit(np.sum, tm.In(a))
+            rt.wait()
+    assert (a.sum(), rt.graph.edges) == (8000, [(0, 1), (2, 3)])

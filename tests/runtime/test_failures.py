@@ -2,6 +2,7 @@ import dataclasses
 import inspect
 import time
 import traceback
+import weakref
 
 import numpy as np
 import pytest
@@ -186,3 +187,44 @@ def test_a_failure_does_not_replace_ctrl_c(capsys):
     with pytest.raises(KeyboardInterrupt):
         block()
     assert "planted" in capsys.readouterr().err
+
+
+def test_thousands_of_failures_skip_one_accumulator(rt):
+    tiles, total = np.zeros((3000, 1)), np.zeros(1)
+    for tile in tiles:
+        rt.submit(fail, tm.Out(tile))
+        last = rt.submit(np.add, total, tm.In(tile), out=total)
+    with pytest.raises(KeyError, match="2999 more failed") as caught:
+        rt.wait()
+    assert last.exception().__cause__ is caught.value
+
+
+def test_only_the_failure_that_is_raised_keeps_its_variables(rt, hold):
+    alive = {}
+
+    @tm.task(touches=lambda *_: [])
+    def task(index, _):
+        local = np.zeros(10)
+        alive[index] = weakref.ref(local)
+        raise KeyError(index)
+
+    # The first to be submitted is the last to fail.
+    futures = [rt.submit(task, 0, rt.submit(hold))]
+    futures += [rt.submit(task, i, None) for i in range(1, 20)]
+    hold.release()
+    with pytest.raises(KeyError, match="0"):
+        rt.wait()
+    assert [index for index, local in alive.items() if local() is not None] == [0]
+    assert traceback.extract_tb(futures[5].exception().__traceback__)[-1].name == "task"
+
+
+def test_a_skipped_task_lets_go_of_a_list_made_for_it(rt):
+    a, b = np.zeros(1), np.zeros(1)
+    alive = weakref.ref(b)
+    rt.submit(fail, a).exception()
+    skipped = rt.submit(len, [a, [b]])
+    del b
+    assert isinstance(skipped.exception(), tm.TaskSkipped)
+    with pytest.raises(KeyError):
+        rt.wait()
+    assert alive() is None

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -119,3 +120,22 @@ def test_cancelling_a_coroutine_cancels_the_tasks_of_its_block():
     with pytest.raises(TimeoutError):
         asyncio.run(asyncio.wait_for(block(), 0.05))
     assert futures[-1].cancelled()
+
+
+def test_awaiting_a_cancelled_future_raises_asyncios_error(rt, hold):
+    async def main():
+        future = rt.submit(repr, rt.submit(hold))
+        asyncio.get_running_loop().call_soon(future.cancel)
+        for _ in range(2):  # while it is awaited, and before
+            with pytest.raises(asyncio.CancelledError):
+                await future
+
+    asyncio.run(main())
+
+
+def test_a_thread_that_outlives_its_block_runs_task_functions_at_once():
+    a = np.zeros(1)
+    with tm.Runtime():
+        context = contextvars.copy_context()  # as a thread gets on a free-threaded interpreter
+    assert context.run(tm.task(np.copyto), a, 1) is None
+    assert a[0] == 1

@@ -9,6 +9,8 @@ PyTypeObject* mark_types[kModes];
 
 namespace {
 
+PyObject* check_op = nullptr;  // raises for what is no op of a reduction
+
 PyObject* make_mark(PyTypeObject* type, PyObject* value, PyObject* op) {
   const char* name = type->tp_name + sizeof "tensormap";
   if (mode_of_mark(value) != Mode::none) {
@@ -40,7 +42,9 @@ PyObject* call_mark_type(PyObject* type, PyObject* const* args, size_t nargsf, P
       (keywords && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(kwnames, 0), "op") != 0)) {
     return PyErr_Format(PyExc_TypeError, "%s takes an array, and then op", mark_type->tp_name);
   }
-  return make_mark(mark_type, args[0], args[1] == Py_None ? nullptr : args[1]);
+  if (args[1] == Py_None) return make_mark(mark_type, args[0], nullptr);
+  if (!nb::steal(PyObject_CallOneArg(check_op, args[1])).is_valid()) return nullptr;
+  return make_mark(mark_type, args[0], args[1]);
 }
 
 void dealloc_mark(PyObject* mark) {
@@ -118,6 +122,7 @@ void warn_if_copy(PyObject* output) {
 }
 
 void bind_marks(nb::module_ module) {
+  module.def("set_op_check", [](nb::object check) { check_op = check.release().ptr(); });
   add_mark_type(module, Mode::in, "tensormap.In",
                 "In(value, /)\n--\n\n"
                 "Mark an argument that the task only reads. The task gets the value itself.\n\n"

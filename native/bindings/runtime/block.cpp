@@ -24,20 +24,43 @@ struct Block {
   nb::object outer;
 };
 
-nb::object open_block(nb::object scope) {
-  const nb::object block = nb::cast(Block{std::move(scope), innermost_block()});
+nb::list blocks_of(nb::handle scope) {
+  static PyObject* const name = interned("_blocks");
+  return nb::borrow<nb::list>(
+      PyDict_SetDefault(instance_dict(scope.ptr()).ptr(), name, nb::list().ptr()));
+}
+
+// `__enter__` and `__exit__` are native, since Ctrl-C could strike a Python function before its
+// first line, and leave the block open.
+nb::object enter_block(nb::object scope) {
+  scope.attr("_begin_block")();
+  const nb::object block = nb::cast(Block{scope, innermost_block()});
+  blocks_of(scope).append(block);
   checked(PyContextVar_Set(current_block, block.ptr()));
-  return block;
+  return scope;
 }
 
-void leave(nb::handle block) {
-  checked(PyContextVar_Set(current_block, nb::cast<Block&>(block).outer.ptr()));
-}
-
-void close(nb::handle block) {
-  nb::object dropped;
-  nb::ft_object_guard guard(block);
-  dropped = std::move(nb::cast<Block&>(block).scope);
+void exit_block(nb::handle scope, nb::handle /* kind */, nb::handle error,
+                nb::handle /* traceback */) {
+  const nb::object block = blocks_of(scope).attr("pop")();
+  Block& fields = *nb::inst_ptr<Block>(block);
+  checked(PyContextVar_Set(current_block, fields.outer.ptr()));
+  // Only after the wait, or a callback's call to a task function would run out of turn.
+  const auto close = [&](Block*) {
+    nb::object dropped;
+    nb::ft_object_guard guard(block);
+    dropped = std::move(fields.scope);
+  };
+  const std::unique_ptr<Block, decltype(close)> closing(&fields, close);
+  try {
+    scope.attr("_end_block")(error);
+  } catch (const nb::python_error& raised) {
+    // No task may be writing once the block is left, short of a second Ctrl-C.
+    const bool is_first = !PyErr_GivenExceptionMatches(error.ptr(), PyExc_KeyboardInterrupt);
+    if (is_first && raised.matches(PyExc_KeyboardInterrupt))
+      scope.attr("_end_block")(raised.value());
+    throw;
+  }
 }
 
 nb::object current_scope() {
@@ -90,8 +113,12 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 void bind_block(nb::module_ module) {
   current_block = checked(PyContextVar_New("tensormap.block", Py_None)).release().ptr();
   static PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {}};
-  nb::class_<Block>(module, "Block", nb::type_slots(slots)).def("leave", leave).def("close", close);
-  module.def("open_block", open_block);
+  nb::class_<Block>(module, "Block", nb::type_slots(slots));
+  module.def("add_block_methods", [](nb::handle type) {
+    nb::cpp_function_def(enter_block, nb::scope(type), nb::name("__enter__"), nb::is_method());
+    nb::cpp_function_def(exit_block, nb::scope(type), nb::name("__exit__"), nb::is_method(),
+                         nb::arg().none(), nb::arg().none(), nb::arg().none());
+  });
   module.def("current_scope", current_scope);
   module.def("call_task", call_task);
 }

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tensormap._calls.autograd import announce_write
 from tensormap._layout import LogicalTensor
+from tensormap._native.calls import set_op_check
 
 _SMALLEST_WINS, _LARGEST_WINS = (np.minimum, np.fmin), (np.maximum, np.fmax)
 
@@ -29,10 +30,6 @@ class Reduction:
             raise TypeError(
                 f"Reduce: {name} is no argument, so the task cannot get an array for it"
             )
-        if not isinstance(op, np.ufunc) or (op.nin, op.nout, op.signature) != (2, 1, None):
-            raise TypeError(
-                f"Reduce: op must be a NumPy ufunc of two numbers, like np.add, not {op!r}"
-            )
         dtype = (
             np.dtype(target.dtype) if isinstance(target, LogicalTensor) else _dtype_of(target, name)
         )
@@ -49,6 +46,16 @@ class Reduction:
         target, private, self.private = _as_array(self.target), self.private, None
         self.op(target, _as_array(private), out=target)
         announce_write(self.target)
+
+
+def _check_op(op: Any) -> None:
+    if not isinstance(op, np.ufunc) or (op.nin, op.nout, op.signature) != (2, 1, None):
+        raise TypeError(f"Reduce: op must be a NumPy ufunc of two numbers, like np.add, not {op!r}")
+    if op.identity is None and op not in _SMALLEST_WINS + _LARGEST_WINS:
+        raise ValueError(f"Reduce: op {op.__name__} has no identity for the tasks to start from")
+
+
+set_op_check(_check_op)
 
 
 def fold(reductions: list[Reduction]) -> None:
@@ -84,8 +91,6 @@ def _identity(op: np.ufunc, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
         raise TypeError(f"Reduce: op {op.__name__} cannot fold into {name}, of {dtype}") from error
     if op in _SMALLEST_WINS + _LARGEST_WINS:
         return np.array(_extremes(dtype, name)[op in _SMALLEST_WINS], dtype)
-    if op.identity is None:
-        raise ValueError(f"Reduce: op {op.__name__} has no identity for the tasks to start from")
     return np.array(op.identity).astype(dtype)
 
 

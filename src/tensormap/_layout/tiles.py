@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 Slices = tuple[slice, ...]
@@ -51,7 +52,7 @@ def _cuts(extent: int, size: int, halo: int) -> Iterator[tuple[slice, slice, sli
 def _integers(name: str, given: Any, axes: int | None, least: int) -> list[int]:
     is_one = not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0
     values = [given] if is_one else list(given)
-    if any(isinstance(value, bool) or not hasattr(value, "__index__") for value in values):
+    if any(isinstance(value, bool) or not isinstance(value, Integral) for value in values):
         raise TypeError(f"tiles: {name} must be an integer or a sequence of them, not {given!r}")
     numbers = list(map(operator.index, values))
     if any(number < least for number in numbers):

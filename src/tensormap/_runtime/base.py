@@ -5,36 +5,29 @@ from __future__ import annotations
 import sys
 import threading
 from concurrent.futures import Executor
-from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tensormap._calls.derived import waits
-from tensormap._native.runtime import Block, open_block
+from tensormap._native.runtime import add_block_methods
 from tensormap._runtime.future import Future
 
 
 class Scope:
     """What a `with` block sends the calls of `@tm.task` functions to: a runtime or a capture."""
 
-    def __enter__(self) -> Self:
-        vars(self).setdefault("_blocks", []).append(open_block(self))
-        return self
+    if TYPE_CHECKING:  # they are native, and call the two below
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        block: Block = vars(self)["_blocks"].pop()
-        try:
-            block.leave()
-            self._end_block(error)
-        finally:
-            block.close()  # only now, or a callback's call to a task function would run out of turn
+        def __enter__(self) -> Self: ...
+        def __exit__(self, *exception: object) -> None: ...
+
+    def _begin_block(self) -> None:
+        pass
 
     def _end_block(self, error: BaseException | None) -> None:
-        pass
+        """If Ctrl-C strikes in here, it is called again with that."""
+
+
+add_block_methods(Scope)
 
 
 class BaseRuntime(Scope, Executor):
@@ -71,24 +64,15 @@ class BaseRuntime(Scope, Executor):
         else:
             threading.Thread(target=close_and_report, args=(self,), name="tensormap-close").start()
 
-    def __enter__(self) -> Self:
+    def _begin_block(self) -> None:
         self._require_open("with")
-        return super().__enter__()
 
     def _end_block(self, error: BaseException | None) -> None:
         cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
         if isinstance(error, (KeyboardInterrupt, cancelled)):
             close_and_report(self, cancel=True)
-            return
-        try:
-            failure = self._close()
-        except KeyboardInterrupt:
-            close_and_report(self, cancel=True)  # no task may be writing once the block is left
-            raise
-        try:
-            _raise(failure)
-        finally:
-            del failure
+        else:
+            self.close()
 
     def _interruptible_wait(self, view: Any, progress: bool) -> BaseException | None:
         try:
@@ -146,7 +130,7 @@ class BaseRuntime(Scope, Executor):
 
 def close_and_report(runtime: BaseRuntime, *, cancel: bool = False) -> None:
     """Close a runtime where a task's failure cannot be raised. Ctrl-C gives up the wait."""
-    if cancel:
+    if cancel and runtime._is_running():
         runtime._cancel_all()
     try:
         error = runtime._close()
