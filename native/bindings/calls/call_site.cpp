@@ -8,10 +8,14 @@ namespace {
 PyObject* own_folders = nullptr;  // a tuple, set once, on import
 
 bool is_ours(PyObject* file) {
+  // Most calls come from the file that the last one came from. Each thread keeps one name alive.
+  static thread_local PyObject* last_of_users = nullptr;
+  if (file == last_of_users) return false;
   for (Py_ssize_t i = 0; own_folders && i < PyTuple_GET_SIZE(own_folders); ++i) {
     PyObject* folder = PyTuple_GET_ITEM(own_folders, i);
     if (PyUnicode_Tailmatch(file, folder, 0, PY_SSIZE_T_MAX, -1) == 1) return true;
   }
+  Py_XSETREF(last_of_users, Py_NewRef(file));
   return false;
 }
 

@@ -121,10 +121,18 @@ nb::object Walker::visit_mark(PyObject* mark, Context context, const Name& name)
   context.marked = context.own_mark = true;
   context.assigned = false;
   if (context.passed && context.mode != Mode::in) warn_if_copy(value);
-  if (context.mode != Mode::reduce) {
-    nb::object replacement = visit(value, context, name);
-    return replacement.is_valid() || !context.passed ? replacement : nb::borrow(value);
+  if (context.mode == Mode::reduce) return visit_reduction(mark, context, name);
+  nb::object replacement;
+  if (PyArray_CheckExact(value)) {
+    visit_array(value, context, name);
+  } else {
+    replacement = visit(value, context, name);
   }
+  return replacement.is_valid() || !context.passed ? std::move(replacement) : nb::borrow(value);
+}
+
+nb::object Walker::visit_reduction(PyObject* mark, const Context& context, const Name& name) {
+  PyObject* value = value_of_mark(mark);
   const nb::object reduction =
       nb::handle(hooks.reduction)(nb::handle(mark), reach_.spell(name), context.passed);
   if (!call_.reductions.is_valid()) call_.reductions = nb::list();
@@ -148,7 +156,8 @@ nb::object Walker::visit_future(PyObject* future, const Context& context, const 
 
 // Views.
 
-void Walker::visit_array(PyObject* array, const Context& context, const Name& name) {
+[[gnu::flatten]] void Walker::visit_array(PyObject* array, const Context& context,
+                                          const Name& name) {
   PyArrayObject* plain = as_plain_array(array);
   if (!plain || PyArray_TYPE(plain) == NPY_OBJECT) return visit_view(array, context, name);
   const size_t first = accesses_.size();
@@ -156,7 +165,8 @@ void Walker::visit_array(PyObject* array, const Context& context, const Name& na
   add_view(array, PyArray_ISWRITEABLE(plain), first, context, name);
 }
 
-void Walker::visit_view(PyObject* view, const Context& context, const Name& name) {
+[[gnu::noinline]] void Walker::visit_view(PyObject* view, const Context& context,
+                                          const Name& name) {
   const size_t first = accesses_.size();
   ViewInfo info;
   try {
@@ -206,17 +216,15 @@ void Walker::add_view(PyObject* view, bool writable, size_t first_access, const 
     }
     mode = Mode::in;
   }
-  for (size_t i = first_access; i < accesses_.size(); ++i) {
-    accesses_[i].write = mode != Mode::in;
-    accesses_[i].constant = !writable;
+  uint64_t extent = 0;
+  for (Access& access : std::span(accesses_).subspan(first_access)) {
+    access.write = mode != Mode::in;
+    access.constant = !writable;
+    const Footprint& bytes = access.footprint;
+    if (bytes.storage.kind == Storage::Kind::host) extent += bytes.last - bytes.first + 1;
   }
-  reach_.touches.push_back({nb::borrow(view), {}, name, mode, context.reached, context.marked});
-  reach_.touches.back().assigned = context.assigned;
-  if (first_access < accesses_.size()) {
-    const Footprint& bytes = accesses_[first_access].footprint;
-    reach_.touches.back().extent =
-        bytes.storage.kind == Storage::Kind::host ? bytes.last - bytes.first + 1 : 0;
-  }
+  reach_.touches.emplace_back(nb::borrow(view), Identity(), name, mode, context.reached,
+                              context.marked, false, false, context.assigned, extent);
   ++views_;
   if (mode == Mode::in || context.marked) return;
   ++unmarked_writes_;

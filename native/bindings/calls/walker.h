@@ -72,6 +72,7 @@ class Walker {
   // walker.cpp
   nb::object visit_other(PyObject* value, const Context& context, const Name& name);
   nb::object visit_mark(PyObject* mark, Context context, const Name& name);
+  nb::object visit_reduction(PyObject* mark, const Context& context, const Name& name);
   nb::object visit_future(PyObject* future, const Context& context, const Name& name);
   void visit_array(PyObject* array, const Context& context, const Name& name);
   void visit_view(PyObject* view, const Context& context, const Name& name);

@@ -27,10 +27,10 @@ class CapturedTasks {
     Entry entry{Task::create(), nb::borrow(fn), args, kwargs, nb::list(), nb::dict()};
     Task& task = Task::of(entry.task);
     task.kept = true;
-    task.held.work.surroundings = Surroundings::capture(contexts_);
+    task.held.work->surroundings = Surroundings::capture(contexts_);
     std::vector<Access> unused;
     walk(entry, unused, entry.snapshots);
-    const Reach& reach = task.held.work.call.reach;
+    const Reach& reach = task.held.work->call.reach;
     for (const Watch& watch : reach.watches) compare_with_earlier(task, reach, watch);
     std::vector<uint64_t> futures;
     for (const Late& late : reach.late) {
@@ -123,12 +123,14 @@ class CapturedTasks {
     const OwnedArguments arguments(entry.args, entry.kwargs);
     for (bool copies = true;; copies = false) {
       accesses.clear();
-      Call call;
+      Task& task = Task::of(entry.task);
+      const Call earlier = task.take_call();  // as in Engine::walk
+      Call& call = task.held.work->call;
       Walker walker(call, call.reach, accesses,
                     {.copies = copies, .snapshots = snapshots, .frozen = frozen_of(entry)});
       bind_call(entry.fn.ptr(), arguments.get(), call, walker, false);
       walker.finish();
-      if (!copies_what_it_writes(call)) return Task::of(entry.task).set_call(std::move(call));
+      if (!copies_what_it_writes(call)) return task.prepare();
     }
   }
 
@@ -163,6 +165,7 @@ class CapturedTasks {
   }
 
   void compile() {
+    compiled_ = false;
     auto graph = std::make_shared<JobGraph>();
     TensorMap map(std::nullopt, method_);
     std::vector<Access> accesses;
@@ -175,7 +178,7 @@ class CapturedTasks {
       if (index >= frozen_until_) freeze(entry);
       walk(entry, accesses, {});
       Task& task = Task::of(entry.task);
-      const Call& call = task.held.work.call;
+      const Call& call = task.held.work->call;
       if (call.reach.on_device >= 0) runtime_hooks.refuse_device(task.record(), "run");
       is_settled &= call.reach.late.empty() && call.reach.limit == Reach::Limit::none &&
                     !call.has_placeholders && !call.threads.is_valid();
@@ -203,7 +206,7 @@ class CapturedTasks {
 
   bool has_changed() const {
     for (const Task* task : watching_) {
-      const Reach& reach = task->held.work.call.reach;
+      const Reach& reach = task->held.work->call.reach;
       // What an object stands for, or where a resized buffer lies, is known only by asking again.
       if (reach.writes_objects || reach.has_parts) return true;
       for (const Watch& watch : reach.watches) {

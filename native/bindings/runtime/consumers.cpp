@@ -97,13 +97,15 @@ void Engine::look_at_future(Task& task, Reach& reach, size_t index, Walker& walk
   ConsumerLink link{nb::borrow(task.object()), nullptr, static_cast<uint32_t>(index)};
   {
     nb::ft_object_guard guard(producer.object());
-    for (const Touch& touch : producer.held.work.call.reach.touches) {
+    const Work* work = producer.held.work.get();  // if it is gone, the scheduler says stale
+    for (const Touch& touch :
+         work ? std::span(work->call.reach.touches) : std::span<const Touch>()) {
       if (touch.is_view()) continue;
       const std::optional<TaskId> writer = writers::newest_id(touch.identity, serial);
       if (writer > producer.id) link.provisional.push_back(*writer);
     }
     std::lock_guard live(live_lock_);
-    const TaskId writer = producer.held.work.last_writing_consumer;
+    const TaskId writer = work ? work->last_writing_consumer : kNoTask;
     if (writer != kNoTask) link.provisional.push_back(writer);
   }
   for (const TaskId writer : link.provisional) needs.sources.push_back({writer, may_write(late)});
@@ -121,7 +123,7 @@ void Engine::add_writers(Task& task, const Reach& reach) {
 
 // The producer's run has ended, and nobody has seen its result yet.
 void Engine::tell_consumers(Task& producer) {
-  Work& work = producer.held.work;
+  Work& work = *producer.held.work;
   work.for_each_reach([&](const Reach& reach) {
     if (!reach.writes_objects || !producer.linked) return;
     for (const Touch& touch : reach.touches) {
@@ -149,13 +151,14 @@ void Engine::tell_consumers(Task& producer) {
     }
     resolved = current && scheduler().resolve(producer.id, gains);
   }
+  std::lock_guard guard(live_lock_);  // `gain` joins and adds its link under this lock
   producer.joining = Task::Joining::sealed;
 }
 
 // Adds to `gain` what one late entry leads to now. False if it met a writer that has just ended.
 bool Engine::gain(Task& producer, const ConsumerLink& link, Gain& gain) {
   Task& consumer = Task::of(link.task);
-  Work& work = consumer.held.work;
+  Work& work = *consumer.held.work;
   const Late& late = link.reach->late[link.late];
   gain.dropped.insert(gain.dropped.end(), link.provisional.begin(), link.provisional.end());
   const nb::object result = producer.held.result;
@@ -181,7 +184,8 @@ bool Engine::gain(Task& producer, const ConsumerLink& link, Gain& gain) {
       const char* kind = reach.limit == Reach::Limit::depth ? "depth" : "size";
       runtime_hooks.limit_met(link.task, nb::make_tuple(kind, reach.limit_name), true);
     }
-    const bool doubtful = link.unguarded || writes_a_constant(reach, producer.held.work.call.reach);
+    const bool doubtful =
+        link.unguarded || writes_a_constant(reach, producer.held.work->call.reach);
     if (doubtful && !reach.touches.empty() && submitted() > consumer.number + 1) {
       runtime_hooks.unordered(link.task, touches_to_python(reach), touches_to_python(*link.reach),
                               nb::handle(producer.object()), link.unguarded);
@@ -202,7 +206,7 @@ bool Engine::gain(Task& producer, const ConsumerLink& link, Gain& gain) {
     if (!(current = writer.try_join())) break;
     gain.added.push_back({writer.id, may_write(more)});
     const bool guarded = std::ranges::count(link.provisional, writer.id) > 0;
-    writer.held.work.consumers.push_back(
+    writer.held.work->consumers.push_back(
         {link.task, &reach, static_cast<uint32_t>(i), {}, !guarded});
   }
   work.gained.splice(work.gained.end(), fresh);

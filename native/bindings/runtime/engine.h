@@ -136,6 +136,7 @@ class Engine {
   void apply_thread_limits();
   Outcome execute(Task& task, const Turn& turn);
   bool must_wait(Task& task);
+  void resume_producer(TaskId oldest);
   nb::object cause_of_skipping(Task& task, const Turn& turn);
   nb::object run(Task& task, const Turn& turn);
   void end(Task& task, State state, nb::object outcome);

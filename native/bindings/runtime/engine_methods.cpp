@@ -25,7 +25,7 @@ PyObject* submit(PyObject* self, PyObject* const* args, Py_ssize_t positional, P
     engine.require_open("submit");
     future = Task::create();
     Task& task = Task::of(future);
-    task.held.work.surroundings = Surroundings::capture(engine.contexts);
+    task.held.work->surroundings = Surroundings::capture(engine.contexts);
     engine.submit(self, task, args[0], {args + 1, static_cast<size_t>(positional - 1), kwnames});
   });
   if (!error.is_valid()) return future.release().ptr();

@@ -33,7 +33,7 @@ nb::object final_arguments(const Call& call) {
 }
 
 nb::object invoke(Task& task, nb::handle values) {
-  const Work& work = task.held.work;
+  const Work& work = *task.held.work;
   const Call& call = work.call;
   nb::object result;
   if (work.native) {
@@ -55,7 +55,7 @@ nb::object invoke(Task& task, nb::handle values) {
 // the task may have, and the task's own copies. True if there was one.
 bool report_changes(Task& task, bool has_run) {
   bool any = false;
-  task.held.work.for_each_reach([&](const Reach& reach) {
+  task.held.work->for_each_reach([&](const Reach& reach) {
     for (const Watch& watch : reach.watches) {
       const bool matters = has_run ? !watch.written && (!watch.large || watch.of == Watch::Of::copy)
                                    : watch.of != Watch::Of::copy;
@@ -84,7 +84,7 @@ nb::object with_originals(const Call& call, nb::object result) {
 
 Job Engine::job_for(Task& task) {
   return {task.lane == Lane::native ? run_native : run_python, &task, task.lane,
-          task.held.work.call.priority};
+          task.held.work->call.priority};
 }
 
 Outcome Engine::run_python(void* argument, const Turn& turn) {
@@ -106,9 +106,9 @@ Outcome Engine::run_native(void* argument, const Turn& turn) {
   }
   if (!task.linked) task.id = task.last_id = turn.id;
   for (Observer* observer : engine.observers_) observer->started(task, turn.worker, true);
-  task.held.work.surroundings.floats.apply();
+  task.held.work->surroundings.floats.apply();
   try {
-    task.held.work.native->run();
+    task.held.work->native->run();
   } catch (const std::exception&) {
     return in_python([&] { engine.end(task, State::failed, exception_of([] { throw; })); });
   }
@@ -146,7 +146,7 @@ Outcome Engine::execute(Task& task, const Turn& turn) {
   } else if (cause.is_valid()) {
     end(task, State::skipped, std::move(cause));
   } else {
-    if (!error.is_valid()) error = task.held.work.refusal;
+    if (!error.is_valid()) error = task.held.work->refusal;
     if (!error.is_valid()) error = exception_of([&] { result = run(task, turn); });
     const bool failed = error.is_valid();
     end(task, failed ? State::failed : State::done, std::move(failed ? error : result));
@@ -162,7 +162,7 @@ bool Engine::must_wait(Task& task) {
     }
   }
   const bool produces =
-      task.joining == Task::Joining::joined || task.held.work.call.reductions.is_valid();
+      task.joining == Task::Joining::joined || task.held.work->call.reductions.is_valid();
   if (!produces || python_lane_only_) return false;
   if (memory_.may_be_over() && memory_.is_over(memory_.expected_bytes(), [&] { return live(); })) {
     // The oldest task never waits, and `unlink` resumes whichever becomes the oldest.
@@ -170,13 +170,17 @@ bool Engine::must_wait(Task& task) {
     if (oldest_ != &task) return memory_.park(task.id), true;
   }
   memory_.start_producing(task);
-  if (const auto parked = memory_.next_to_resume(kNoTask)) scheduler().resume(*parked);
+  if (memory_.has_parked()) resume_producer(kNoTask);
   return false;
+}
+
+void Engine::resume_producer(TaskId oldest) {
+  if (const auto parked = memory_.next_to_resume(oldest)) scheduler().resume(*parked);
 }
 
 // The failure that the task must be skipped for, or no object.
 nb::object Engine::cause_of_skipping(Task& task, const Turn& turn) {
-  const Call& call = task.held.work.call;
+  const Call& call = task.held.work->call;
   std::optional<TaskId> cause = turn.cause;
   if (!cause && call.reductions.is_valid() && scheduler().has_failures()) {
     cause = scheduler().cause_for(fold_accesses(call), task.id);
@@ -194,12 +198,13 @@ nb::object Engine::cause_of_skipping(Task& task, const Turn& turn) {
 }
 
 nb::object Engine::run(Task& task, const Turn& turn) {
-  const Work& work = task.held.work;
+  const Work& work = *task.held.work;
   for (Observer* observer : observers_) {
     observer->started(task, turn.worker, scheduler().parallel(Lane::python));
   }
   return work.surroundings.run([&] {
-    const bool has_warned = report_changes(task, false);
+    const bool has_watches = !work.call.reach.watches.empty() || !work.gained.empty();
+    const bool has_warned = has_watches && report_changes(task, false);
     const nb::object values = final_arguments(work.call);
     nb::object result;
     if (!work.surroundings.managers.is_valid() && !work.widened.is_valid() && !python_lane_only_) {
@@ -215,7 +220,7 @@ nb::object Engine::run(Task& task, const Turn& turn) {
       result = runtime_hooks.run_inside(managers,
                                         nb::cpp_function([&] { return invoke(task, values); }));
     }
-    if (!has_warned) report_changes(task, true);
+    if (has_watches && !has_warned) report_changes(task, true);
     return work.call.has_copies ? with_originals(work.call, std::move(result)) : result;
   });
 }
@@ -232,12 +237,12 @@ void Engine::end(Task& task, State state, nb::object outcome) {
   for (Observer* observer : observers_) report_errors([&] { observer->ended(task); });
   report_errors([&] { tell_consumers(task); });
   memory_.stop_producing(task);
-  if (!task.held.work.call.reductions.is_valid()) publish(task);
+  if (!task.held.work->call.reductions.is_valid()) publish(task);
 }
 
 // Makes the scheduler skip what depends on the job `id` of a task that did not succeed.
 void Engine::spoil(Task& task, TaskId id, State state, nb::object outcome) {
-  nb::object name = name_of_function(task.held.work.call.fn), failure, error;
+  nb::object name = name_of_function(task.held.work->call.fn), failure, error;
   if (state == State::skipped || (state == State::cancelled && outcome.is_valid())) {
     failure = std::move(outcome);
   } else if (state == State::failed || !task.abandoned) {
@@ -247,7 +252,8 @@ void Engine::spoil(Task& task, TaskId id, State state, nb::object outcome) {
   }
   if (failure.is_valid()) {
     scheduler().fail(id, nb::cast<TaskId>(failure.attr("task")));
-    task.held.work.for_each_reach([&](const Reach& reach) { spoiled_.follow(reach, scheduler()); });
+    task.held.work->for_each_reach(
+        [&](const Reach& reach) { spoiled_.follow(reach, scheduler()); });
   }
   nb::object result;
   nb::ft_object_guard guard(task.object());
@@ -261,7 +267,7 @@ Outcome Engine::run_fold(void* argument, const Turn& turn) {
   NestingGuard::begin_task();
   Task& task = *static_cast<Task*>(argument);
   Engine& engine = *task.engine;
-  const Work& work = task.held.work;
+  const Work& work = *task.held.work;
   report_errors([&] {
     if (task.ended != State::done) {
       const nb::object failure = task.held.failure;

@@ -87,7 +87,7 @@ void MemoryLimit::set_limit(uint64_t bytes, size_t window) {
 }
 
 void MemoryLimit::add(Task& task, PyObject* owner, uint64_t bytes, bool alone) {
-  std::vector<PyObject*>& charged = task.held.work.charged;
+  std::vector<PyObject*>& charged = task.held.work->charged;
   std::lock_guard guard(lock_);
   if (!charged.empty() && charged.back() == owner) return;
   charged.push_back(owner);
@@ -98,18 +98,23 @@ void MemoryLimit::add(Task& task, PyObject* owner, uint64_t bytes, bool alone) {
 
 void MemoryLimit::charge(Task& task, const Reach& reach) {
   uint64_t total = 0;
+  const PyObject* last_base = nullptr;  // views of one array often come together
   for (const Touch& touch : reach.touches) {
     if (!touch.is_view()) continue;
+    PyObject* view = touch.value.ptr();
+    const PyObject* base =
+        PyArray_CheckExact(view) ? PyArray_BASE(reinterpret_cast<PyArrayObject*>(view)) : nullptr;
+    if (std::exchange(last_base, base) == base && base) continue;
     const auto [owner, bytes] = memory_of(touch);
     if (bytes <= smallest_) continue;
     add(task, owner, bytes, false);
     total += bytes;
   }
-  if (&reach != &task.held.work.call.reach && total) last_result_ = total;
+  if (&reach != &task.held.work->call.reach && total) last_result_ = total;
 }
 
 void MemoryLimit::discharge(Task& task) {
-  std::vector<PyObject*>& charged = task.held.work.charged;
+  std::vector<PyObject*>& charged = task.held.work->charged;
   if (charged.empty()) return;
   std::unique_lock guard(lock_);
   for (PyObject* owner : charged) {
@@ -128,7 +133,7 @@ void MemoryLimit::discharge(Task& task) {
 uint64_t MemoryLimit::new_bytes(const Task& task) {
   uint64_t total = 0;
   std::lock_guard guard(lock_);
-  for (const Touch& touch : task.held.work.call.reach.touches) {
+  for (const Touch& touch : task.held.work->call.reach.touches) {
     if (!touch.is_view()) continue;
     const auto [owner, bytes] = memory_of(touch);
     if (bytes > smallest_ && !entries_.contains(owner)) total += bytes;
@@ -181,7 +186,7 @@ void MemoryLimit::start_producing(Task& task) {
   task.producing = true;
   ++producing_;
   // A reduction's private array is as large as its target.
-  for (const Touch& touch : task.held.work.call.reach.touches) {
+  for (const Touch& touch : task.held.work->call.reach.touches) {
     if (touch.mode != Mode::reduce) continue;
     const auto bytes = nb::cast<uint64_t>(touch.value.attr("nbytes"));
     if (bytes > smallest_)
@@ -200,7 +205,6 @@ void MemoryLimit::park(TaskId task) {
 }
 
 std::optional<TaskId> MemoryLimit::next_to_resume(TaskId oldest) {
-  if (!has_parked_) return std::nullopt;
   std::lock_guard guard(lock_);
   if (parked_.empty() || (*parked_.begin() != oldest && exceeds(expected_bytes())))
     return std::nullopt;

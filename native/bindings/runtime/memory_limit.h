@@ -42,6 +42,7 @@ class MemoryLimit {
   void park(TaskId task);
   // The first parked task, if there is room for it or it is `oldest`.
   std::optional<TaskId> next_to_resume(TaskId oldest);
+  bool has_parked() const { return has_parked_; }
 
  private:
   struct Entry {

@@ -17,7 +17,7 @@ class PythonObserver final : public Observer {
     return nb::cast<bool>(observer_.attr("parks")(nb::handle(task.object())));
   }
   nb::object surround(Task& task, nb::handle values) override {
-    const auto [args, kwargs] = split_arguments(values, task.held.work.call.kwnames);
+    const auto [args, kwargs] = split_arguments(values, task.held.work->call.kwnames);
     return observer_.attr("on_running")(nb::handle(task.object()), task.record(), args, kwargs);
   }
   void published(Task& task) override { observer_.attr("finished")(nb::handle(task.object())); }

@@ -101,13 +101,13 @@ Recorder::Description* Recorder::find(std::span<const int64_t> key, Description*
 }
 
 uint32_t Recorder::describe(const Task& task, const Reach& reach) {
-  const Call& call = task.held.work.call;
+  const Call& call = task.held.work->call;
   const bool is_function = PyFunction_Check(call.fn.ptr());
   nb::object name = is_function
                         ? nb::borrow(reinterpret_cast<PyFunctionObject*>(call.fn.ptr())->func_name)
                         : name_of_function(call.fn);
   const CallSite& site = task.held.site;
-  const bool native = task.held.work.native != nullptr;
+  const bool native = task.held.work->native != nullptr;
   static thread_local std::vector<int64_t> spare;
   std::vector<int64_t> words = std::move(spare);
   words.assign({PyUnicode_Type.tp_hash(name.ptr()), word_of(site.code.ptr()), site.instruction,
@@ -149,7 +149,7 @@ Record& Recorder::add(uint32_t call) {
 
 void Recorder::submitting(Task& task) {
   if (!full_) {
-    task.description = describe(task, task.held.work.call.reach);
+    task.description = describe(task, task.held.work->call.reach);
   } else if (!said_full_.exchange(true)) {
     on_full_();
   }
@@ -161,7 +161,7 @@ void Recorder::accepted(Task& task) {
   task.log = &add(task.description);
   task.log->submitted = Clock::now();
   task.log->width = std::max<uint16_t>(task.width, 1);
-  for (const Late& late : task.held.work.call.reach.late) {
+  for (const Late& late : task.held.work->call.reach.late) {
     if (late.of == Late::Of::future && late.producer.is_valid()) {
       futures_.emplace_back(task.number, Task::of(late.producer).number);
     }
@@ -169,7 +169,7 @@ void Recorder::accepted(Task& task) {
 }
 
 void Recorder::add_captured(Task& task, std::span<const uint64_t> futures) {
-  const uint32_t call = describe(task, task.held.work.call.reach);
+  const uint32_t call = describe(task, task.held.work->call.reach);
   std::lock_guard guard(lock_);
   for (const uint64_t future : futures) futures_.emplace_back(records_.size(), future);
   add(call).submitted = origin_;

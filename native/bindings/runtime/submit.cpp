@@ -103,8 +103,9 @@ void Engine::submit(nb::handle runtime, Task& task, PyObject* fn, Arguments argu
     without_gil([&] { scheduler().give_way(); });
   }
   // Taken, not borrowed: a signal handler or a finalizer may submit in the midst of this call.
-  static thread_local Needs spare;
-  Needs needs = std::move(spare);
+  static thread_local std::unique_ptr<Needs> spare;
+  std::unique_ptr<Needs> taken = spare ? std::move(spare) : std::make_unique<Needs>();
+  Needs& needs = *taken;
   task.engine = this;
   task.engine_serial = serial;
   if (python_lane_only_) task.held.observers = parts_.observers;
@@ -113,7 +114,7 @@ void Engine::submit(nb::handle runtime, Task& task, PyObject* fn, Arguments argu
   // The walk is repeated if a task that it took for unfinished has finished before this one is in.
   for (bool first = true;;) {
     if (!walk(task, fn, arguments, frozen, needs)) continue;
-    const Reach& reach = task.held.work.call.reach;
+    const Reach& reach = task.held.work->call.reach;
     if (reach.limit != Reach::Limit::none && !std::exchange(runs_alone, true)) {
       runtime_hooks.limit_met(nb::handle(task.object()), task.record()[9], false);
       wait_until_idle();
@@ -125,16 +126,21 @@ void Engine::submit(nb::handle runtime, Task& task, PyObject* fn, Arguments argu
     if (enqueue(runtime, task, needs)) break;
   }
   needs.clear();
-  if (needs.accesses.capacity() <= kMostSpareAccesses) spare = std::move(needs);
+  if (needs.accesses.capacity() <= kMostSpareAccesses) spare = std::move(taken);
   for (Observer* observer : observers_) observer->submitted(task, record);
   if (runs_alone) wait_until_idle();
 }
 
 // Gives the task its call, and fills `needs`. False if that must be done again.
 bool Engine::walk(Task& task, PyObject* fn, Arguments arguments, nb::handle frozen, Needs& needs) {
+  Call& call = task.held.work->call;
   for (bool copies = true;; copies = false) {
-    needs.clear();
-    Call call;
+    // Until the new call has them, so that none of its arrays looks like a copy that nobody holds.
+    std::optional<Call> earlier;
+    if (call.fn.is_valid()) {
+      earlier = task.take_call();
+      needs.clear();
+    }
     Walker walker(call, call.reach, needs.accesses,
                   {.runtime = serial, .copies = copies, .frozen = frozen});
     bind_call(fn, arguments, call, walker, false);
@@ -142,14 +148,14 @@ bool Engine::walk(Task& task, PyObject* fn, Arguments arguments, nb::handle froz
     walker.finish();
     if (copies_what_it_writes(call)) continue;
     if (call.reach.on_device >= 0) runtime_hooks.refuse_device(to_python(call), "submit");
-    task.set_call(std::move(call));
+    task.prepare();
     if (python_lane_only_) task.lane = Lane::python;
     return true;
   }
 }
 
 void Engine::advise(Task& task) {
-  const Reach& reach = task.held.work.call.reach;
+  const Reach& reach = task.held.work->call.reach;
   const auto is_future = [](const Late& late) { return late.of == Late::Of::future; };
   if (!reach.writes_unmarked && std::ranges::all_of(reach.late, is_future)) return;
   const CallSite& site = task.held.site;
@@ -163,7 +169,7 @@ void Engine::advise(Task& task) {
 
 // False, with nothing changed, if one of the task's sources has ended meanwhile.
 bool Engine::enqueue(nb::handle runtime, Task& task, Needs& needs) {
-  Work& work = task.held.work;
+  Work& work = *task.held.work;
   Job job = job_for(task);
   if (work.call.threads.is_valid()) {
     const nb::object widened = parts_.thread_limits.attr("widen")(work.call.threads);
@@ -231,7 +237,7 @@ void Engine::wait_for_bytes(const Task& task) {
 void Engine::link(nb::handle runtime, Task& task, Needs& needs) {
   Py_INCREF(task.object());
   hide_from_collector(task.object());
-  Work& work = task.held.work;
+  Work& work = *task.held.work;
   if (!work.call.has_placeholders && work.call.reach.names.empty() && !task.kept) {
     hide_from_collector(work.call.args.ptr());
   }
@@ -248,9 +254,9 @@ void Engine::link(nb::handle runtime, Task& task, Needs& needs) {
     link.reach = &work.call.reach;
     const Late& late = link.reach->late[link.late];
     if (late.of == Late::Of::future && late.context.mode != Mode::in) {
-      producer->held.work.last_writing_consumer = task.id;
+      producer->held.work->last_writing_consumer = task.id;
     }
-    producer->held.work.consumers.push_back(std::move(link));
+    producer->held.work->consumers.push_back(std::move(link));
   }
   task.older = newest_;
   task.newer = nullptr;
@@ -271,7 +277,7 @@ void Engine::unlink(Task& task) {
   (task.newer ? task.newer->older : newest_) = task.older;
   const TaskId oldest = oldest_ ? oldest_->id : kNoTask;
   live_lock_.unlock();
-  if (const auto parked = memory_.next_to_resume(oldest)) scheduler().resume(*parked);
+  if (memory_.has_parked()) resume_producer(oldest);
   if (!PyObject_GC_IsTracked(task.object())) PyObject_GC_Track(task.object());
   Py_DECREF(task.object());
 }

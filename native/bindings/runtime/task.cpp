@@ -33,7 +33,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(member->ptr());
   }
   Py_VISIT(Py_TYPE(self));
-  return held.work.traverse(visit, arg);
+  return held.work ? held.work->traverse(visit, arg) : 0;
 }
 
 int clear(PyObject* self) {
@@ -127,57 +127,52 @@ nb::object name_of_function(nb::handle fn) {
   return PyUnicode_Check(name.ptr()) ? name : checked(PyType_GetName(Py_TYPE(fn.ptr())));
 }
 
-int Work::traverse(visitproc visit, void* arg) const {
-  for (const nb::object* member : {&surroundings.context, &surroundings.managers, &refusal}) {
-    Py_VISIT(member->ptr());
-  }
-  for (const Reach& reach : gained) {
-    if (const int stop = reach.traverse(visit, arg)) return stop;
-  }
-  return call.traverse(visit, arg);
-}
-
 nb::object Task::create() {
   CallSite site = CallSite::here();
   nb::object object = bindings::checked(future_type->tp_alloc(future_type, 0));  // zeroed: pending
   Task& task = of(object);
-  new (&task.held) Held{};
-  task.held.site = std::move(site);
+  new (&task.held) Held{new_work(), std::move(site), {}, {}, {}, {}, {}, {}, {}};
   return object;
 }
 
-void Task::set_call(Call call) {
+void Task::prepare() {
+  const Call& call = held.work->call;
   std::unique_ptr<NativeCall> native = prepare_native(call, kept);
   // Autograd must hear of a write to a tensor, and consumers of a change to an object.
   const Reach& reach = call.reach;
   const bool needs_gil = reach.writes_tensors || reach.writes_objects || !reach.late.empty() ||
                          call.threads.is_valid();
   lane = native && !needs_gil ? Lane::native : Lane::python;
+  nb::ft_object_guard guard(object());
+  held.work->native.swap(native);
+}
+
+Call Task::take_call() {
   std::list<Reach> dropped;
   nb::ft_object_guard guard(object());
-  std::swap(held.work.call, call);
-  held.work.native.swap(native);
-  held.work.gained.swap(dropped);
+  held.work->gained.swap(dropped);
+  return std::exchange(held.work->call, {});
 }
 
 nb::object Task::result() {
   nb::ft_object_guard guard(object());
-  const Work& work = held.work;
-  if (held.result.is_valid() || !work.native) return held.result;
-  const bool is_known = state == State::done || (!finished() && !is_foreign(work.call.fn.ptr()));
-  return is_known ? work.native->result() : nb::object();
+  const Work* work = held.work.get();
+  if (held.result.is_valid() || !work || !work->native) return held.result;
+  const bool is_known = state == State::done || (!finished() && !is_foreign(work->call.fn.ptr()));
+  return is_known ? work->native->result() : nb::object();
 }
 
 nb::tuple Task::record() {
+  if (!held.work) throw std::runtime_error("the task has finished, and let go of its call");
   std::vector<const Reach*> gained;
-  for (const Reach& reach : held.work.gained) gained.push_back(&reach);
-  return to_python(held.work.call, gained);
+  for (const Reach& reach : held.work->gained) gained.push_back(&reach);
+  return to_python(held.work->call, gained);
 }
 
 void Task::release_work() {
   if (kept) return;
-  nb::object outputs = held.work.native && state == State::done ? result() : nb::object();
-  Work dropped;  // dies after the guard: a finalizer may run any code
+  nb::object outputs = held.work->native && state == State::done ? result() : nb::object();
+  WorkPointer dropped;  // dies after the guard: a finalizer may run any code
   nb::ft_object_guard guard(object());
   if (outputs.is_valid()) held.result = std::move(outputs);
   dropped = std::move(held.work);
@@ -208,8 +203,8 @@ void Task::rearm() {
   nb::object dropped[4];
   nb::ft_object_guard guard(object());
   dropped[0] = std::move(held.result), dropped[1] = std::move(held.error);
-  dropped[2] = std::move(held.failure), dropped[3] = std::move(held.work.refusal);
-  held.work.last_writing_consumer = kNoTask;
+  dropped[2] = std::move(held.failure), dropped[3] = std::move(held.work->refusal);
+  held.work->last_writing_consumer = kNoTask;
   log = nullptr;
   linked = observed = false;
   engine_serial = 0;

@@ -2,14 +2,10 @@
 #pragma once
 
 #include <atomic>
-#include <list>
-#include <memory>
 
-#include "bindings/calls/call.h"
 #include "bindings/calls/call_site.h"
-#include "bindings/native_call.h"
-#include "bindings/runtime/surroundings.h"
-#include "scheduler/job.h"
+#include "bindings/calls/objects.h"
+#include "bindings/runtime/work.h"
 
 namespace tensormap::bindings {
 
@@ -22,38 +18,6 @@ const char* name_of(State state);
 
 // What to call a function in messages.
 nb::object name_of_function(nb::handle fn);
-
-// A later task that must look at something again once this one has run.
-struct ConsumerLink {
-  nb::object task;
-  const Reach* reach;  // one of that task's
-  uint32_t late;       // the entry there
-  // Earlier tasks that might store into the result before the consumer gets it. They are its
-  // sources only until the result is known.
-  std::vector<TaskId> provisional{};
-  bool unguarded = false;  // it became a consumer after later tasks had been let through
-};
-
-// What a task holds until it has finished, and no longer.
-struct Work {
-  int traverse(visitproc visit, void* arg) const;
-
-  template <class Each>
-  void for_each_reach(Each each) const {
-    each(call.reach);
-    for (const Reach& reach : gained) each(reach);
-  }
-
-  Call call;
-  Surroundings surroundings;
-  std::unique_ptr<NativeCall> native;  // stands for `call.fn`
-  std::list<Reach> gained;             // what earlier tasks' results and stores have added
-  std::vector<ConsumerLink> consumers;
-  TaskId last_writing_consumer = kNoTask;
-  nb::object widened;              // the context manager for `threads=`, or not valid
-  nb::object refusal;              // an error that is to be the task's, once its turn comes
-  std::vector<PyObject*> charged;  // the arrays that count against max_bytes
-};
 
 // Whoever takes `state` out of `pending` decides the outcome, and sets it before the final state.
 // Only a task of the native lane ends without the GIL; its result is then still in `work.native`.
@@ -82,9 +46,9 @@ struct Task {
 
   // The rest needs the GIL.
 
-  // Takes a bound call, and prepares its native form if it has one. A call that may run again must
-  // not be prepared with outputs of its own.
-  void set_call(Call call);
+  // Once its call is bound: prepares the native form, if there is one, and chooses the lane.
+  void prepare();
+  Call take_call();     // before it is bound again
   nb::object result();  // no object if there is none yet; a native call's may be known early
   nb::tuple record();   // the fields of `_calls.Call`
   void release_work();  // unless the task is kept
@@ -113,7 +77,7 @@ struct Task {
   uint32_t description;
   Task *older, *newer;
   struct Held {
-    Work work;
+    WorkPointer work;  // null once it has finished, unless it is kept
     CallSite site;
     nb::object result, error;
     nb::object failure;  // the `Failure` that it had, or was skipped for
