@@ -209,7 +209,7 @@ def test_futures_as_arguments(rt, gate):
     assert (a.tolist(), made.result().tolist()) == ([0, 1, 2], [0, 2, 4])
 
 
-def test_the_result_of_a_writer_reaches_takers_submitted_before_and_after_it_ends(rt, gate):
+def test_the_result_of_a_writer_reaches_consumers_submitted_before_and_after_it_ends(rt, gate):
     def relax(view):
         gate()
         view += 1
@@ -243,46 +243,46 @@ def test_a_buffer_that_has_moved_is_not_written(rt):
     data = bytearray(4)
     rt.submit(lambda view: view.__setitem__(0, 1), data).result()
     data.extend(bytes(1 << 20))
-    assert not rt._memory.has_changes()
+    assert not rt._session.memory.has_changes()
 
 
 def test_a_change_that_would_be_lost_is_an_error(rt):
-    rt.submit(lambda made: made.fill(1), rt.submit(np.zeros, 3))
-    with pytest.raises(RuntimeError, match=r"needs the mark tm\.InOut"):
-        rt.wait()
-    rt.submit(list.reverse, tm.InOut([np.zeros(1), np.zeros(1)]))
-    with pytest.raises(RuntimeError, match="changed the container"):
-        rt.wait()
-
-
-def test_a_write_to_what_is_not_tracked_is_an_error(rt):
-    a, log = np.zeros(2), []
-    state = types.SimpleNamespace(a=a)
-    for call, text in [
-        ((lambda: a.fill(1),), "through a closure"),
-        ((lambda state: state.a.fill(1), state), "an unmarked object"),
-        ((log.append, 1), "changed a list in its argument self"),
-        ((lambda found: found["all"].add(1), {"all": set()}), "a set in its argument found"),
-        ((lambda found: found.update(x=2), {"x": 1}), "a dict in its argument found"),
+    for call in [
+        (lambda made, name: getattr(made, name)(1), rt.submit(np.zeros, 3), "fill"),
+        (lambda views, name: getattr(views, name)(), [np.zeros(1), np.zeros(1)], "reverse"),
     ]:
         rt.submit(*call)
-        with pytest.raises(RuntimeError, match=text):
+        with pytest.raises(RuntimeError, match=r"needs the mark tm\.InOut"):
             rt.wait()
-    assert rt.submit(lambda: a.sum()).result() == 0
+
+
+def test_writes_that_the_code_shows_need_no_mark(rt):
+    a, log, found = np.zeros(2), [], {"all": []}
+    made, state = rt.submit(np.zeros, 3), types.SimpleNamespace(a=a)
+    rt.submit(lambda: a.fill(1))
+    rt.submit(lambda state: np.add(state.a, 1, out=state.a), state)
+    rt.submit(lambda made: made.fill(1), made)
+    rt.submit(log.append, 1)
+    rt.submit(lambda found: found["all"].append(1), found)
+    rt.submit(lambda found: found.update(x=2), found)
     assert rt.submit(list.pop, [rt.submit(int, "3")]).result() == 3
-    assert rt.submit(list.pop, tm.In([4])).result() == 4
-    rt.submit(lambda _: a.fill(1), a)
-    rt.submit(lambda state: state.a.fill(2), tm.InOut(other := types.SimpleNamespace(a=a.copy())))
     rt.wait()
-    assert (a.tolist(), other.a.tolist()) == ([1, 1], [2, 2])
+    assert (a.tolist(), made.result().tolist()) == ([2, 2], [1, 1, 1])
+    assert (log, found) == ([1], {"all": [1], "x": 2})
 
 
-def test_a_view_that_a_task_returns_cannot_be_written_in_vain(rt):
+def test_a_view_of_a_cluster_array_that_a_task_returns_cannot_be_written_in_vain(rt):
+    part, new = rt.submit(lambda x: (x[::2], x + 1), rt.array(4, "f8", 1)).result()
+    assert (part.tolist(), part.flags.writeable, new.flags.writeable) == ([1, 1], False, True)
+
+
+def test_a_view_that_a_task_returns_shows_later_writes_with_no_wait_in_submit(rt, gate):
     a = np.arange(4.0)
-    part, new = rt.submit(lambda x: (x[::2], x + 1), a).result()
-    assert (part.tolist(), part.flags.writeable, new.flags.writeable) == ([0, 2], False, True)
-    with pytest.raises(ValueError, match="pass the view itself"):
-        double(rt.submit(np.transpose, a))
+    part = rt.submit(lambda x: gate() or x[::2], tm.In(a))
+    double(a)
+    seen = rt.submit(lambda part, a: (a.__iadd__(1), part.tolist())[1], tm.In(part), a)
+    gate.open()
+    assert seen.result() == [1, 5]
 
 
 @pytest.mark.parametrize("learn", ["result", "wait", "gather"])
@@ -330,7 +330,7 @@ def test_defaults_and_wrappers(rt):
     rt.submit(lambda views: views["x"].fill(4), types.MappingProxyType({"x": a[3:]}))
     assert rt.submit({"x": a}.get, "x").result() is a
     assert a.tolist() == [1, 2, 3, 4]
-    with pytest.raises(TypeError, match="argument 1 of len cannot be pickled"):
+    with pytest.raises(TypeError, match="argument 1 .* cannot be brought back"):
         rt.submit(len, a.flat)
     with pytest.raises(KeyError):  # a function that workers import keeps its own sentinel
         rt.submit(collections.UserDict().pop, "absent").result()

@@ -212,7 +212,7 @@ def test_each_failure_of_many_spoils_only_what_it_reached(rt):
 def test_ctrl_c_within_submit_leaves_the_versions_whole(rt, monkeypatch):
     a = np.zeros(8)
     rt.submit(a.fill, 1)
-    table = rt._memory.host.table
+    table = rt._session.memory.host.table
     remove = table._remove
     monkeypatch.setattr(
         table, "_remove", lambda at: (remove(at), signal.raise_signal(signal.SIGINT))

@@ -13,7 +13,7 @@ from cluster.views import SIZE, sliced, strange
 from distributed import Status
 
 import tensormap as tm
-from tensormap._runtime.scope import current
+from tensormap._runtime.base import Scope
 from tensormap.distributed import DaskRuntime, _transfer, _versions
 from tensormap.distributed._blocks import block_of
 
@@ -135,7 +135,7 @@ def test_examples(client, name):
 def test_a_worker_is_killed_midway(client):
     """The first half of each program has run, and the second is under way."""
 
-    class Recorder:
+    class Recorder(Scope):
         def __init__(self):
             self.calls = []
 
@@ -148,9 +148,8 @@ def test_a_worker_is_killed_midway(client):
         mix(*call)
     recorders = [Recorder() for _ in range(len(programs) + 1)]
     for recorder, (_, run, _) in zip(recorders, programs, strict=False):
-        token = current.set(recorder)
-        run()
-        current.reset(token)
+        with recorder:
+            run()
     for call in random_calls(9, flats, 40):
         submit(recorders[-1], *call)
 

@@ -207,3 +207,34 @@ def test_an_array_that_was_replaced_by_one_with_another_fill_value_is_refused(rt
     rt.open_zarr(tmp_path / "a")
     with pytest.raises(ValueError, match="another shape or encoding"):
         rt.open_zarr(stored(tmp_path / "a", np.ones(4), fill_value=1, overwrite=True))
+
+
+def test_tasks_that_use_a_store_themselves_run_in_order(rt, tmp_path, monkeypatch):
+    def step(array, by):
+        array[...] = 2 * array[...] + by
+
+    monkeypatch.chdir(tmp_path)
+    group = zarr.create_group("group")
+    array = group.create_array("a", shape=(2,), dtype="i8")
+    for by in range(3):
+        rt.submit(step, zarr.open_array(f"file://{tmp_path}/group/a"), by)
+        rt.submit(lambda group: step(group["a"], 1), group)
+    assert rt.submit(lambda: array[0]).result() == 33
+    rt.submit(step, array, 0)
+    rt.submit(add_one, rt.open_zarr(array))
+    assert rt.submit(lambda group: group["a"][0], tm.In(group)).result() == 67
+    with pytest.raises(ValueError, match=r"holds an array that rt\.open_zarr has opened"):
+        rt.submit(len, group)
+
+
+def test_a_task_that_wrote_to_a_store_itself_does_not_run_twice(rt, client, tmp_path):
+    def count(array, out):
+        array[...] += 1
+        out[...] = 1
+
+    array, out = stored(tmp_path / "a", np.zeros(2)), rt.array(1000, "f8")
+    rt.submit(count, array, tm.Out(out)).result()
+    kill_a_worker(client, everyone=True)
+    with pytest.raises(RuntimeError, match="cannot run again"):
+        rt.gather(out)
+    assert array[...].tolist() == [1, 1]

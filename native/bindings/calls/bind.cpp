@@ -238,9 +238,10 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   return 0;
 }
 
-nb::tuple bind_for_python(nb::handle fn, nb::tuple args, nb::dict kwargs, bool only_marks) {
+nb::tuple bind_for_python(nb::handle fn, nb::tuple args, nb::dict kwargs, bool only_marks,
+                          bool copies) {
   const OwnedArguments arguments(args, kwargs);
-  for (bool copies = true;; copies = false) {
+  for (;; copies = false) {
     Call call;
     std::vector<Access> unused;
     Walker walker(call, call.reach, unused, {.copies = copies, .only_marks = only_marks});
@@ -353,7 +354,8 @@ void bind_calls(nb::module_ module) {
   module.attr("TASK_ATTRIBUTE") = nb::handle(task_attribute);
   module.attr("DEEPEST") = Walker::kDeepest;
   module.attr("MOST_HOLDERS") = Walker::kMostHolders;
-  module.def("bind", bind_for_python, "fn"_a.none(), "args"_a, "kwargs"_a, "only_marks"_a);
+  module.def("bind", bind_for_python, "fn"_a.none(), "args"_a, "kwargs"_a, "only_marks"_a,
+             "copies"_a);
   module.def("walk", walk_for_python, "value"_a.none(), "mark"_a.none(), "name"_a);
   module.def("is_inert", [](nb::handle value) { return is_inert(value.ptr()); }, nb::arg().none());
 }

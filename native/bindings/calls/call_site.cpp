@@ -45,6 +45,7 @@ nb::tuple CallSite::location() const {
 }
 
 void bind_call_site(nb::module_ module) {
+  module.def("call_site", [] { return CallSite::here().location(); });
   module.def("hide_frames_under", [](nb::tuple folders) { own_folders = folders.release().ptr(); });
 }
 

@@ -88,10 +88,18 @@ class Call(NamedTuple):
 
 
 def bind(
-    fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_marks: bool = False
+    fn: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    only_marks: bool = False,
+    copies: bool = True,
 ) -> Call:
-    """Walk a call. With `only_marks`, for one that runs at once, look into containers alone."""
-    return Call.of(_native.bind(fn, tuple(args), dict(kwargs), only_marks))
+    """Walk a call. With `only_marks`, for one that runs at once, look into containers alone.
+
+    Without `copies`, a container that is marked In is passed itself, and not as it is now.
+    """
+    return Call.of(_native.bind(fn, tuple(args), dict(kwargs), only_marks, copies))
 
 
 def walk(value: Any, mode: Mode | None, name: str) -> Call:

@@ -22,9 +22,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from tensormap._runtime.runtime import SLICE
 from tensormap.distributed._affinity import STAY, Affinity
+from tensormap.distributed._errors import TaskError
 from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._interrupts import uninterrupted
-from tensormap.distributed._worker import TaskError
 
 # The type of a finished task's output, or its exception.
 Verdict = type | BaseException
@@ -66,6 +66,8 @@ class Cluster:
         self._generation = self.client.generation
         self._loss: str | None = None
         self.token = os.urandom(8).hex()
+        self.uploaded = 0  # bytes, ever
+        self._has_notes = False
         self._serials = itertools.count()
         # A task's inputs are held until it is sent, or the scheduler could forget them first.
         self._unsent: list[tuple[Key, Any, Sequence[Key], Callable[[Verdict], None] | None]] = []
@@ -103,7 +105,13 @@ class Cluster:
     def upload(self, rank: int, value: Fragments) -> Key:
         """Part of the graph, unlike scattered data, so Dask can recover it if its worker dies."""
         key = self._new_key("upload", rank, value.__sizeof__(), False)
+        self.uploaded += key.nbytes
         return self._queue(key, DataNode(key.name, value), (), None)
+
+    def note_for(self, task: int) -> list[str]:
+        """Where in the scheduler's metadata a worker may note something about a task."""
+        self._has_notes = True
+        return [f"tensormap-{self.token}", str(task)]
 
     def send(self, at_least: int = 0) -> None:
         """Send the batch now, if it has that many tasks."""
@@ -213,6 +221,9 @@ class Cluster:
             chore()
             del chore  # it may hold a task, and so the runtime
         self._unsent = []
+        if self._has_notes and self.connected():
+            with suppress(OSError):
+                self.client.set_metadata(f"tensormap-{self.token}", {})
         self._owned.close()
 
     def _schedule(self) -> None:

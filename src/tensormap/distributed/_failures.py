@@ -8,23 +8,25 @@ import heapq
 import weakref
 from collections.abc import Hashable, Iterable
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from tensormap._calls.record import Touch
 from tensormap._map import TensorMap
 from tensormap._native.layout import parts_of
 from tensormap._native.runtime import owner_of
-from tensormap._runtime.tracking import Tracked
-from tensormap._text import printable
-from tensormap.distributed._worker import TaskError
+from tensormap._runtime.failures import add_note, label_of
+from tensormap.distributed._errors import TaskError
 
 
 class Failure:
     """A task that raised `error`, or with None, was cancelled. The least is raised first."""
 
-    def __init__(self, task: int, name: str, line: str, error: BaseException | None) -> None:
-        self.task, self.name, self.line = task, name, line
+    def __init__(
+        self, task: int, name: str, location: tuple[str, int], error: BaseException | None
+    ) -> None:
+        self.task, self.name, self.location = task, name, location
+        self.seen = False  # its future has given the error to the program
         self.cancelled, self.raised = error is None, False
         self._error = error
 
@@ -33,7 +35,7 @@ class Failure:
 
     @property
     def label(self) -> str:
-        return printable(f"{self.name} ({self.line})")
+        return label_of(self.name, self.location)
 
     @cached_property
     def error(self) -> BaseException:
@@ -41,7 +43,7 @@ class Failure:
         if self._error is None:
             return CancelledError()
         error = self._error.original() if isinstance(self._error, TaskError) else self._error
-        _add_note(error, f"Task {self.name} was submitted at {self.line}")
+        add_note(error, "Task {} was submitted at {}:{}".format(self.name, *self.location))
         return error
 
 
@@ -76,7 +78,7 @@ class Failures:
     def add(self, failure: Failure) -> None:
         self._unraised.add(failure)
 
-    def spoil(self, touches: list[Tracked], cause: Failure) -> None:
+    def spoil(self, touches: list[Touch], cause: Failure) -> None:
         """A task that failed or was skipped touches these."""
         for touch in touches if cause in self._unraised else ():
             entry = self._by_key.get(key := _key(touch))
@@ -88,28 +90,28 @@ class Failures:
             if entry.cause() is not cause:
                 heapq.heappush(entry.causes, cause)
 
-    def cause_for(self, touches: list[Tracked]) -> Failure | None:
+    def cause_for(self, touches: list[Touch]) -> Failure | None:
         """A failure that keeps a new task from running, if there is one."""
         return earliest(map(self._some_cause, touches)) if self._unraised else None
 
-    def take_for(self, touches: list[Tracked]) -> BaseException | None:
+    def take_for(self, touches: list[Touch]) -> Failure | None:
         """The earliest failure that reached these views. It spoils nothing from now on."""
         first = earliest(entry.cause() for touch in touches for entry in self._meeting(touch))
         if first is None:
             return None
         self._forget([first])
-        return first.error
+        return first
 
-    def take_all(self, end: int) -> BaseException | None:
+    def take_all(self, end: int) -> Failure | None:
         """Likewise for all failures of the tasks below `end`. A cancellation is not raised."""
         taken = sorted(failure for failure in self._unraised if failure.task < end)
         self._forget(taken)
         failed = [failure for failure in taken if not failure.cancelled]
         if len(failed) > 1:
-            _add_note(failed[0].error, f"{len(failed) - 1} more failed, first {failed[1].label}")
-        return failed[0].error if failed else None
+            add_note(failed[0].error, f"{len(failed) - 1} more failed, first {failed[1].label}")
+        return failed[0] if failed else None
 
-    def _some_cause(self, touch: Tracked) -> Failure | None:
+    def _some_cause(self, touch: Touch) -> Failure | None:
         """Many tasks may read one view that many failures wrote, so the answer is remembered."""
         entry = self._answers.get(key := _key(touch))
         if entry is None or entry.cause() is None:
@@ -119,7 +121,7 @@ class Failures:
             entry = self._answers[key] = causes[min(causes)]
         return entry.cause()
 
-    def _meeting(self, touch: Tracked) -> list[_Spoiled]:
+    def _meeting(self, touch: Touch) -> list[_Spoiled]:
         indexes = [self._writes] if touch.mode == "In" else [self._writes, self._reads]
         return [self._entries[at] for index in indexes for at in index.lookup_all(touch.view)]
 
@@ -139,11 +141,6 @@ class Failures:
         self._answers: dict[Hashable, _Spoiled] = {}
 
 
-def _key(touch: Tracked) -> Hashable:
+def _key(touch: Touch) -> Hashable:
     """Equal for touches that conflict with the same others."""
     return touch.mode == "In", *parts_of(touch.view)
-
-
-def _add_note(error: BaseException, note: str) -> None:
-    with suppress(Exception):  # a frozen dataclass takes none
-        error.add_note(printable(note))

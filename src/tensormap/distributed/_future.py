@@ -1,82 +1,75 @@
 """A `tm.Future` whose task is on a cluster."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any
 
-from tensormap._native.runtime import make_task
+from tensormap._calls.record import touches_of
 from tensormap._runtime.future import Future
 from tensormap.distributed._order import Task
-
-if TYPE_CHECKING:
-    from tensormap.distributed._runtime import DaskRuntime
-
-
-class _Link(NamedTuple):
-    runtime: DaskRuntime
-    task: Task
+from tensormap.distributed._outputs import Has
+from tensormap.distributed._session import Session
 
 
 class ClusterFuture(Future[Any]):
-    """The native task beneath never runs. It only holds the link, in place of a function."""
+    """It holds its runtime, which is closed by a finalizer once nothing does."""
 
-    __slots__ = ()
-
-    @staticmethod
-    def of(runtime: DaskRuntime, task: Task) -> ClusterFuture:
-        future = make_task(cast("Any", _Link(runtime, task)), (), {}, [], False, False)
-        future.__class__ = ClusterFuture  # only native code can make a future
-        task.future, task.line = weakref.ref(future), "{}:{}".format(*future._location)
-        return cast("ClusterFuture", future)
+    def __init__(self, runtime: object, session: Session, task: Task) -> None:
+        self.runtime, self.task, self._session = runtime, task, session
+        self._location, self._serial = task.location, session.number
+        self._is_current = False  # what its result leads to has been brought back
+        task.future = weakref.ref(self)
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the task, and fetch its result or raise its exception."""
-        result = super().result(timeout)
-        self._runtime._on_result(self._task)
+        result, session = super().result(timeout), self._session
+        # A result that leads to the task's own arguments should show what it wrote to them.
+        if self.task.has & Has.ALIASES and not self._is_current and session.is_running:
+            with session.memory.turn:
+                session.memory.download(session.memory.reached_by(touches_of(result, "In", "")))
+            self._is_current = True
         return result
 
     def done(self) -> bool:
         """Whether the task has finished, failed, been skipped or been cancelled."""
-        done = super().done()
-        if done:
-            self._runtime._memory.host.observed()
+        if done := super().done():
+            self._session.memory.host.observed()
         return done
 
     @property
-    def _task(self) -> Task:
-        return cast("Task", self._fn.task)
+    def _status(self) -> str:  # type: ignore[override]
+        return self.task.state
 
-    @property
-    def _runtime(self) -> Any:  # type: ignore[override]
-        return self._fn.runtime
+    def _await(self, timeout: float | None) -> None:
+        session = self._session
+        if not self.done():
+            session.require_waitable("result")
+            session.cluster.send()
+            session.waiter.until(self.done, timeout)
+        if session.is_running:
+            session.memory.watch_for_edits()
 
-    @property
-    def _id(self) -> int:  # type: ignore[override]
-        return self._task.id
-
-    @property
-    def _state(self) -> str:  # type: ignore[override]
-        return self._task.state
-
-    @property
     def _outcome(self) -> Any:
-        task = self._task
-        if task.state == "done":
-            return self._runtime._result_of(task)
-        return task.error if task.state in ("failed", "skipped") else None
+        task = self.task
+        if task.state != "done":
+            return task.shown_error()
+        if task.result:
+            self._session.require_this_process("result")
+        return self._session.results.value_of(task)
 
     def _cancel(self) -> bool:
-        self._runtime._order.cancel([self._task])
+        self._session.order.cancel([self.task])
         return self.cancelled()
 
     def _add_callback(self, callback: Callable[[Any], object], /) -> bool:
         def call() -> None:
-            self._runtime._memory.host.observed()
+            self._session.memory.host.observed()
             callback(self)
 
-        with self._runtime._order.changed:
+        with self._session.order.changed:
             if pending := not self.done():
-                self._task.callbacks.append(call)
+                self.task.callbacks.append(call)
         return pending
+
+    def _expect_wait(self) -> None:
+        self._session.require_waitable("await")

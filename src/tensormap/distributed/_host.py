@@ -4,10 +4,7 @@ import hashlib
 import weakref
 from collections import deque
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tensormap._native.layout import parts_of
 from tensormap._native.runtime import owner_of
@@ -17,7 +14,7 @@ from tensormap.distributed._edits import Edits
 from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._transfer import download
 from tensormap.distributed._versions import Piece, Source, Storage, Version
-from tensormap.distributed._views import StorageName
+from tensormap.distributed._views import StorageName, memory_at
 
 
 class _Upload(Version):
@@ -70,7 +67,7 @@ class Host(Storage):
         pieces = [(part, None if self._is_stale(version) else version) for part, version in pieces]
         found, missing = super().sources(pieces, view, rank)
         if missing:
-            packed = [pack(part.shifted(-part.start), _memory(part)) for part in missing]
+            packed = [pack(part.shifted(-part.start), memory_at(part)) for part in missing]
             key, owner = self._cluster.upload(rank, Fragments(packed)), self._owner(view)
             for fragment, part in enumerate(missing):
                 upload = _Upload(part, key, fragment, part)
@@ -102,7 +99,7 @@ class Host(Storage):
     def receive(self, changes: list[tuple[Source, Any]]) -> None:
         for part, data in download(self._cluster, [source for source, _ in changes]):
             self.edits.check(part)
-            copy_bytes(data, part.shifted(-part.start).of(_memory(part)))
+            copy_bytes(data, part.shifted(-part.start).of(memory_at(part)))
 
     def forget(self, block: Block) -> None:
         super().forget(block)
@@ -151,18 +148,8 @@ def _is_home(version: Version | None) -> bool:
     return version is None or isinstance(version, _Upload)
 
 
-def _memory(block: Block) -> Bytes:
-    """The driver's bytes from a block's start to its end."""
-    interface = {
-        "data": (block.start, False),
-        "shape": (block.end - block.start,),
-        "typestr": "|u1",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
 def _digest_at(block: Block) -> bytes:
-    memory = _memory(block)
+    memory = memory_at(block)
     return _digest(pack(block.shifted(-block.start), memory) if block.axes else memory)
 
 

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensormap._calls.stores import Place, route_of
+from tensormap._calls.record import Touch, touches_of
+from tensormap._calls.stores import Place, parts_for, route_of
 from tensormap._layout import LogicalTensor
 from tensormap._layout.storage import HOST
-from tensormap._recording import Mode
-from tensormap._runtime.tracking import Tracked
 from tensormap.distributed._blocks import Block, block_of, copy_bytes
-from tensormap.distributed._cluster import Cluster
+from tensormap.distributed._cluster import Cluster, Key
 from tensormap.distributed._fragments import Fill
 from tensormap.distributed._host import Host
 from tensormap.distributed._interrupts import uninterrupted
-from tensormap.distributed._objects import ObjectStorage, stateful_parts
+from tensormap.distributed._objects import ObjectStorage, holders_of, key_of, restoring_order
+from tensormap.distributed._outputs import Has, originals
+from tensormap.distributed._pickling import loads
 from tensormap.distributed._private import Arena
-from tensormap.distributed._state import restore
 from tensormap.distributed._transfer import URGENT, download
-from tensormap.distributed._versions import Filled, Storage
-from tensormap.distributed._views import Array, Located, StorageName, host_blocks, is_zarr, locate
+from tensormap.distributed._versions import Filled, Storage, Version
+from tensormap.distributed._views import Array, Located, StorageName, host_blocks, locate
 
 if TYPE_CHECKING:
     from tensormap.distributed._zarr import ZarrStorage
@@ -36,7 +37,8 @@ class Memory:
         self._cluster, self.settling = cluster, settling
         self.turn = threading.RLock()  # never held while waiting for a task
         self.host = Host(cluster)
-        self.objects: dict[int, ObjectStorage] = {}
+        self.objects: dict[Hashable, ObjectStorage] = {}
+        self.newly_opened: list[Touch] = []  # places that tasks may still be using directly
         self._logical: dict[StorageName, Storage] = {}
         self._zarr: dict[Place, ZarrStorage] = {}
 
@@ -66,6 +68,7 @@ class Memory:
         if storage is None:
             storage = self._zarr[handle.place] = _zarr.ZarrStorage(self._cluster, handle)
             self._logical[storage.tensor.storage] = storage
+            self.newly_opened += touches_of(handle.given, "InOut", "the array")
         elif handle.layout != storage.handle.layout:
             where = handle.array.store_path
             raise ValueError(f"open_zarr: {where} was opened before with another shape or encoding")
@@ -73,29 +76,71 @@ class Memory:
             storage.use(handle)
         return storage.tensor
 
-    def as_view(self, item: Tracked) -> Tracked:
-        """A `zarr.Array` that is tracked stands for all of its tensor."""
-        if not is_zarr(item.value):
-            return item
+    def as_view(self, touch: Touch) -> Touch:
+        """The touch of a `zarr.Array` as one of all its tensor."""
+        return touch._replace(value=self.open_zarr(touch.value), identity=None)
+
+    def stands_for_tensor(self, touch: Touch) -> bool:
+        """Whether a task gets a `zarr.Array` as a NumPy array."""
         from tensormap.distributed import _zarr_handles
 
-        if item.mode == "In" and _zarr_handles.travels_whole(item.value):
-            return item
-        # On one machine Out only orders the tasks on such an object, and each may write a part.
-        mode: Mode = "In" if item.mode == "In" else "InOut"
-        return item._replace(value=self.open_zarr(item.value), mode=mode, is_view=True)
-
-    def must_track(self, value: Any) -> bool:
-        """Whether this is a `zarr.Array` whose store a task cannot just use as it is."""
-        if not is_zarr(value):
+        if touch.mode == "In" and _zarr_handles.travels_whole(touch.value):
             return False
+        is_open = route_of(touch.value).place in self._zarr
+        return is_open or (touch.marked and touch.reached == "argument")
+
+    def can_use_directly(self, handle: Any, writes: bool, name: str) -> bool:
+        """False if a task gets a copy of the data instead. Raises if it can have neither."""
         from tensormap.distributed import _zarr_handles
 
-        route = route_of(value)
-        if route.place in self._zarr:
-            return True
-        is_copied = value.read_only and _zarr_handles.travels_whole(value)
-        return not is_copied and bool(_zarr_handles.obstacle(route))
+        if not writes and _zarr_handles.travels_whole(handle):
+            return False
+        if problem := _zarr_handles.obstacle(route_of(handle)):
+            raise ValueError(f"submit: {name}: {problem}")
+        return True
+
+    def reached_by(self, touches: list[Touch]) -> list[Touch]:
+        """These, and the tensors of the open arrays that Zarr handles among them lead to."""
+        handles = [t for t in touches if self._zarr and parts_for(type(t.value))]
+        return touches + [
+            touch._replace(value=storage.tensor, identity=None)
+            for touch in handles
+            if hasattr(touch.value, "store_path")
+            for storage in self.opened_within(route_of(touch.value).place)
+        ]
+
+    def opened_within(self, group: Place) -> list[ZarrStorage]:
+        """The open arrays at or below a place."""
+        return [
+            storage
+            for place, storage in self._zarr.items()
+            if place._replace(path=place.path[: len(group.path)]) == group
+        ]
+
+    def state_of(self, holder: Any) -> Version | None:
+        """The state that a task submitted now reads, unless the driver has it."""
+        storage = self.objects.get(key_of(holder))
+        return storage.newest() if storage else None
+
+    def state_key(self, holder: Any) -> Key | None:
+        version = self.state_of(holder)
+        return version.key if version else None
+
+    def write_state(self, holder: Any, key: Key, task: Any) -> tuple[Storage, Version]:
+        storage = self.objects.get(key_of(holder)) or ObjectStorage(holder)
+        self.objects[key_of(holder)] = storage
+        version = storage.write(storage.whole, key, 0, None)
+        version.owner = task
+        return storage, version
+
+    def forget_unchanged(self, storage: ObjectStorage, version: Version) -> None:
+        """This version is as the driver has it. Hold `settling`, and not `turn`."""
+        if storage.newest() is version and storage.is_among(self.objects):
+            del self.objects[key_of(storage.holder)]
+
+    def download_states(self, holders: list[Any]) -> None:
+        """Put what finished tasks stored into these holders. Their arrays stay where they are."""
+        self._restore([*filter(None, map(self.objects.get, dict.fromkeys(map(key_of, holders))))])
 
     def storage_of(self, view: Any, located: Located, name: str) -> Storage:
         if located.storage[0] == HOST and not isinstance(view, LogicalTensor):
@@ -110,15 +155,15 @@ class Memory:
         with self.settling:
             return bool(self.objects) or any(home.changes([home.whole]) for home in self._homes())
 
-    def download(self, tracked: list[Tracked] | None) -> None:
+    def download(self, touches: list[Touch] | None) -> None:
         """Store what finished tasks wrote to these views and objects, or to any."""
         self.host.sweep()
-        if tracked is None:
+        if touches is None:
             for home in self._homes():
                 self._download_to(home, [home.whole])
             self._restore([*self.objects.values()])
         else:
-            self._download_some(tracked)
+            self._download_some(touches)
         self.watch_for_edits()
 
     def watch_for_edits(self) -> None:
@@ -132,8 +177,8 @@ class Memory:
         if self.host.edits.found:
             self.host.edits.found = False
             raise RuntimeError(
-                "the program changed an array while a task's writes to it were still on the "
-                "cluster, so later tasks missed the change and it is now overwritten; call "
+                "the program changed an array or an object while a task's writes to it were still "
+                "on the cluster, so later tasks missed the change and it is now overwritten; call "
                 "rt.wait(array) before changing it, and mark what tasks only read tm.In"
             )
 
@@ -173,21 +218,22 @@ class Memory:
     def _homes(self) -> list[Host | ZarrStorage]:
         return [self.host, *self._zarr.values()]
 
-    def _download_some(self, tracked: list[Tracked]) -> None:
+    def _download_some(self, touches: list[Touch]) -> None:
         blocks: dict[Storage, list[Block]] = {}
-        objects = []
-        for item in tracked:
-            if not item.is_view:
-                objects += [self.objects.get(id(part)) for part in stateful_parts(item)]
-            elif not isinstance(item.value, LogicalTensor):
-                blocks.setdefault(self.host, []).extend(host_blocks(item.value))
-            elif located := locate(item.value):
-                storage = self.storage_of(item.value, located, f"wait: {item.name}")
+        holders = []
+        for touch in touches:
+            if not touch.is_view:
+                holders += holders_of(touch)
+            elif not isinstance(touch.value, LogicalTensor):
+                blocks.setdefault(self.host, []).extend(host_blocks(touch.value))
+                holders.append(touch.value)  # a tensor may have gained a gradient
+            elif located := locate(touch.value):
+                storage = self.storage_of(touch.value, located, f"wait: {touch.name}")
                 if not located.span.is_empty and not isinstance(storage, Filled):
                     blocks.setdefault(storage, []).append(block_of(*located.span)[0])
         for storage, wanted in blocks.items():
             self._download_to(storage, wanted)
-        self._restore([storage for storage in dict.fromkeys(objects) if storage])
+        self.download_states(holders)
 
     def _download_to(self, home: Any, blocks: list[Block]) -> None:
         with self.settling:
@@ -202,12 +248,25 @@ class Memory:
 
     def _restore(self, storages: list[ObjectStorage]) -> None:
         with self.settling:
-            keys = {storage: key for storage in storages if (key := storage.newest_settled())}
+            writers = {v.owner for each in storages if (v := each.newest_settled())}
+            # Holders that one task linked may share what is new, so they come back together.
+            linked = [each for task in writers if task.has & Has.LINKS for each in task.holders]
+            storages = [*dict.fromkeys(storages + [x for x in linked if x.is_among(self.objects)])]
+            versions = {each: version for each in storages if (version := each.newest_settled())}
+            keys = {v.owner: v.key for v in versions.values() if v.key and v.owner.has & Has.STATE}
             done = [storage for storage in storages if storage.is_settled(storage.whole)]
-        states = self._cluster.fetch([*keys.values()]) if keys else []
+        pickles = self._cluster.fetch([*keys.values()]) if keys else []
+        states = {
+            task: loads(data.items[0], originals(task.things))
+            for task, data in zip(keys, pickles, strict=True)
+        }
+        changes = {
+            each: states.get(versions[each].owner, {}).get(key_of(each.holder), {})
+            for each in sorted(versions, key=lambda each: restoring_order(each.holder))
+        }
         with uninterrupted():
-            pairs = sorted(zip(keys, states, strict=True), key=lambda pair: pair[0].order)
-            for storage, state in pairs:
-                restore(storage.value, storage.members, state.items[0])
+            self.host.edits.found |= any(each.was_edited(new) for each, new in changes.items())
+            for storage, entries in changes.items():
+                storage.receive(entries)
             for storage in done:
-                del self.objects[id(storage.value)]
+                self.objects.pop(key_of(storage.holder), None)

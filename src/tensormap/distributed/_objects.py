@@ -1,59 +1,57 @@
-"""Objects that are tracked by identity. Each is a storage of one byte, whose value is its state."""
+"""Holders that tasks have written. Each is a storage of one byte, whose value is its state."""
 
+from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from tensormap._runtime.tracking import Tracked, track
-from tensormap.distributed._cluster import Key
-from tensormap.distributed._state import attributes_of
-from tensormap.distributed._versions import Piece, Storage
+from tensormap._calls.record import Touch
+from tensormap.distributed._state import (
+    Entries,
+    Snapshot,
+    Variable,
+    put_entries,
+    stateful_parts,
+)
+from tensormap.distributed._versions import Storage, Version
 
 
 class ObjectStorage(Storage):
-    def __init__(self, value: Any) -> None:
+    """The `owner` of each version is the task that wrote it."""
+
+    def __init__(self, holder: Any) -> None:
         super().__init__(1)
-        self.value = value
-        # A legacy generator's state includes its bit generator's, which may be newer.
-        self.order = 0 if hasattr(value, "_bit_generator") else 1
-        inside = with_attributes(track(value, "InOut", ""))
-        self.members = [item.value for item in inside if item.value is not value]
+        self.holder, self.snapshot = holder, Snapshot(holder)
 
-    def newest(self) -> Key | None:
+    def newest(self) -> Version | None:
         """The state that a task submitted now reads, unless the driver has it."""
-        return _key(next(self.pieces(self.whole, ("void",))))
+        return next(self.pieces(self.whole, ("void",)))[1]
 
-    def newest_settled(self) -> Key | None:
-        return _key(self.settled(self.whole)[0])
+    def newest_settled(self) -> Version | None:
+        return self.settled(self.whole)[0][1]
 
+    def is_among(self, objects: dict[Hashable, "ObjectStorage"]) -> bool:
+        return objects.get(key_of(self.holder)) is self
 
-def _key(piece: Piece) -> Key | None:
-    return piece[1].key if piece[1] else None
+    def was_edited(self, entries: Entries) -> bool:
+        """Whether the program has assigned one of these too."""
+        return any(name in entries for name in self.snapshot.changed())
 
-
-def with_attributes(tracked: list[Tracked]) -> list[Tracked]:
-    """Add the arrays among the objects' attributes, so that they are written and not replaced."""
-    return tracked + [
-        held._replace(mode="In") if item.mode == "In" else held
-        for item in tracked
-        if not item.is_view
-        for name, attribute in attributes_of(item.value).items()
-        for held in track(attribute, None, f"{item.name}.{name}")
-        if type(held.value) is np.ndarray and not held.value.dtype.hasobject
-    ]
+    def receive(self, entries: Entries) -> None:
+        put_entries(self.holder, entries)
+        self.snapshot = Snapshot(self.holder)
 
 
-def stateful_parts(item: Tracked) -> list[Any]:
-    """NumPy's generators keep their state in a bit generator, which they may share."""
-    bits = getattr(item.value, "_bit_generator", None)
-    if bits is None:
-        return [item.value]
-    return [item.value, bits] if hasattr(item.value, "get_state") else [bits]  # a spare normal too
+def holders_of(touch: Touch) -> list[Any]:
+    """What has the state behind a touch by identity."""
+    if touch.identity is not None and touch.identity[1]:
+        return [Variable(touch.value, touch.name)]
+    return stateful_parts(touch.value)
 
 
-def holds_only_arrays(value: Any, views: set[int]) -> bool:
-    """Whether a container is there only to group views, whose ids are given."""
-    if not isinstance(value, list | tuple | dict) or not value:
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return all(id(item) in views or holds_only_arrays(item, views) for item in items)
+def restoring_order(holder: Any) -> bool:
+    """A legacy generator's state includes its bit generator's, which may be newer."""
+    return not hasattr(type(holder), "get_state")
+
+
+def key_of(holder: Any) -> Hashable:
+    """The same for as long as the holder lives."""
+    return (id(holder.namespace), holder.name) if isinstance(holder, Variable) else id(holder)

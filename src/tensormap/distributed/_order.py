@@ -11,31 +11,36 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from tensormap._layout import overlaps
+from tensormap._calls.record import Touch, reads_and_writes
+from tensormap._layout import LogicalTensor, overlaps
 from tensormap._map import TensorMap
-from tensormap._runtime.future import TaskSkipped
-from tensormap._runtime.tracking import Tracked
-from tensormap._text import printable
+from tensormap._runtime.failures import label_of
+from tensormap._runtime.future import skipped_error
 from tensormap.distributed._cluster import Key, Verdict
 from tensormap.distributed._failures import Failure, Failures, earliest
+from tensormap.distributed._objects import ObjectStorage
+from tensormap.distributed._outputs import Has
 from tensormap.distributed._versions import Storage, Version
 
 
 class Task:
     """The driver's record of a call, from `submit` for as long as its future lives."""
 
-    def __init__(self, name: str, touches: list[Tracked]) -> None:
-        self.id, self.name, self.touches = -1, name, touches
-        self.line = ""  # that submitted it, as "file:number"
+    def __init__(
+        self, name: str, location: tuple[str, int], touches: list[Touch], priority: int = 0
+    ) -> None:
+        self.id, self.name, self.touches, self.priority = -1, name, touches, priority
+        self.location = location  # the file and line that submitted it
         self.state: Literal["pending", "done", "failed", "skipped", "cancelled"] = "pending"
         self.future: Callable[[], Any] = lambda: None  # a weak reference
         self.callbacks: list[Callable[[], None]] = []
 
         self.waiting_for = 0
+        self.predecessors: list[Task] = []  # until it is sent
         self.successors: list[Task] = []
+        self.overwritten = False  # a later task writes what it touches, while its future lives
         self.will_fail = False  # or be skipped, whatever Dask says
         self.verdict: Verdict | None = None
         self.cause: Failure | None = None  # its own failure, or the one that it is skipped for
@@ -43,22 +48,30 @@ class Task:
         self.key: Key | None = None
         self.inputs: list[Key] = []  # held so that later tasks can share the loads and cuts
         self.versions: list[tuple[Storage, Version]] = []
-        self.written: dict[int, Any] = {}  # its views by position, for a result that holds them
+        self.uploaded = 0  # bytes of the driver's that were copied for it
+        self.has = Has(0)  # what its output holds, once it has succeeded
+        self.things: dict[int, Any] = {}  # what it was given, by label, while its output needs that
+        self.holders: list[ObjectStorage] = []  # those that it writes
         self.result: Key | None = None  # while it is on the cluster alone
         self.pickled_result: Any = None  # once fetched, until it is asked for
         self.value: Any = None  # from then on
 
-    @cached_property
-    def error(self) -> BaseException:
-        """Of a task that failed or was skipped."""
-        assert self.cause is not None
+    @property
+    def rank(self) -> int:
+        """Of the tasks that are ready, Dask runs those of lowest rank first."""
+        return self.id - self.priority * 2**30
+
+    def shown_error(self) -> BaseException:
+        """Of a task that failed or was skipped, for its future."""
+        cause = self.cause
+        assert cause is not None
         if self.state == "failed":
-            return self.cause.error
-        fate = "was cancelled" if self.cause.cancelled else "failed"
-        label = printable(f"{self.name} ({self.line})")
-        error = TaskSkipped(f"{label} was skipped: it depends on {self.cause.label}, which {fate}")
-        error.__cause__ = self.cause.error
-        return error
+            cause.seen = True
+            return cause.error
+        if self.value is None:
+            error = None if cause.cancelled else cause.error
+            self.value = skipped_error(label_of(self.name, self.location), cause.label, error)
+        return cast("BaseException", self.value)
 
 
 class Order:
@@ -69,14 +82,14 @@ class Order:
         self.live: OrderedDict[int, Task] = OrderedDict()
         self.failures = Failures()
         self.next_id = 0
+        self.uploaded = 0  # bytes of the driver's that were copied for the live tasks
         self._on_success = on_success
         self._map = TensorMap()
         self._abandoned_before = 0  # Ctrl-C cancelled these tasks, which leaves nothing spoiled
 
     def add(self, task: Task, producers: list[Task]) -> None:
         """With the lock held. If the task will fail, there is no point in sending it."""
-        reads = [touch.view for touch in task.touches if touch.mode == "In"]
-        writes = [touch.view for touch in task.touches if touch.mode != "In"]
+        reads, writes = reads_and_writes(task.touches)
         earlier = {*self._map.add_task(self.next_id, reads, writes), *(t.id for t in producers)}
         task.id = self.next_id
         self.next_id += 1
@@ -85,10 +98,17 @@ class Order:
         task.cause = earliest([self.failures.cause_for(task.touches), *causes])
         task.will_fail = task.cause is not None
         for before in filter(None, map(self.live.get, earlier)):
+            task.predecessors.append(before)
             before.successors.append(task)
+            if not before.overwritten and before.future() is not None:
+                before.overwritten = writes_into(task.touches, before.touches)
             task.waiting_for += 1
             task.will_fail |= before.will_fail
         self.live[task.id] = task
+
+    def count_upload(self, task: Task, nbytes: int) -> None:
+        task.uploaded = nbytes
+        self.uploaded += nbytes
 
     def refuse(self, task: Task, error: BaseException) -> None:
         """With the lock held. The task cannot be sent, and will fail unless it is skipped."""
@@ -129,7 +149,7 @@ class Order:
             finished = self._settle(tasks[::-1])
         _call_back(finished)
 
-    def conflicting(self, touches: list[Tracked] | None) -> list[Task]:
+    def conflicting(self, touches: list[Touch] | None) -> list[Task]:
         """The live tasks that conflict with these, or all."""
         with self.changed:
             tasks = self.live.values()
@@ -144,6 +164,7 @@ class Order:
                 continue
             self._decide(task)
             del self.live[task.id]
+            self.uploaded -= task.uploaded
             for successor in task.successors:
                 successor.waiting_for -= 1
                 successor.cause = earliest([successor.cause, task.cause])
@@ -158,12 +179,12 @@ class Order:
 
     def _decide(self, task: Task) -> None:
         if task.state == "cancelled":
-            task.cause = Failure(task.id, task.name, task.line, None)
+            task.cause = Failure(task.id, task.name, task.location, None)
             task.cause.raised = task.id < self._abandoned_before
         elif task.cause is not None:
             task.state = "skipped"
         elif isinstance(task.verdict, BaseException):
-            task.cause = Failure(task.id, task.name, task.line, task.verdict)
+            task.cause = Failure(task.id, task.name, task.location, task.verdict)
             task.state = "failed"
         else:
             self._on_success(task)
@@ -175,12 +196,22 @@ class Order:
         self.failures.spoil(task.touches, task.cause)
 
 
-def _conflict(first: Iterable[Tracked], second: list[Tracked]) -> bool:
+def _conflict(first: Iterable[Touch], second: list[Touch]) -> bool:
     pairs = ((one, other) for one in first for other in second)
     return any(
         (one.mode != "In" or other.mode != "In") and overlaps(one.view, other.view)
         for one, other in pairs
     )
+
+
+def writes_into(later: list[Touch], earlier: list[Touch]) -> bool:
+    """Whether one task writes something that the result of an earlier one could lead to."""
+    return _conflict((touch for touch in later if touch.mode != "In"), returnable(earlier))
+
+
+def returnable(touches: list[Touch]) -> list[Touch]:
+    """A result gets a copy of what its task read of a cluster array."""
+    return [t for t in touches if t.mode != "In" or not isinstance(t.value, LogicalTensor)]
 
 
 def _void(first: Task) -> None:
@@ -192,7 +223,7 @@ def _void(first: Task) -> None:
             task.will_fail = True
             for _, version in task.versions:
                 version.void()
-            task.key, task.result, task.inputs, task.written = None, None, [], {}
+            task.key, task.result, task.inputs, task.things = None, None, [], {}
             ahead += task.successors
 
 

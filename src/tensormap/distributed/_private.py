@@ -55,6 +55,11 @@ class _Squeeze(NamedTuple):
         shift = self.shifts[bisect_right(self.columns, column) - 1]
         return self.base + row * self.new_pitch + column - shift
 
+    def undo(self, address: int) -> int:
+        row, column = divmod(address - self.base, self.new_pitch)
+        starts = [start - shift for start, shift in zip(self.columns, self.shifts, strict=True)]
+        return self.base + row * self.pitch + column + self.shifts[bisect_right(starts, column) - 1]
+
 
 class Arena:
     """One buffer that stands for the bytes of some views. It holds anything until it is cleared."""
@@ -62,6 +67,7 @@ class Arena:
     def __init__(self, spans: Sequence[Span]) -> None:
         blocks, exact = zip(*(block_of(*span) for span in spans), strict=True)
         first, last = min(b.start for b in blocks), max(b.end for b in blocks) - 1
+        self._bounds = first, last + 1
         roomy = 2 * sum(block.nbytes for block in blocks) + _SLACK
         self._squeeze = None
         if last - first > roomy and all(exact):
@@ -81,8 +87,26 @@ class Arena:
     def nbytes(self) -> int:
         return self._memory.size
 
-    def holds(self, array: np.ndarray[Any, Any]) -> bool:
-        return np.may_share_memory(array, self._memory)
+    def holds(self, address: int) -> bool:
+        return 0 <= address - self._memory.ctypes.data < self.nbytes
+
+    def origin(self, private: Span) -> Span | None:
+        """Which of the original bytes a view of the buffer stands for, if they are a view too."""
+
+        def undo(address: int) -> int:
+            address -= self._memory.ctypes.data + self._shift
+            return self._squeeze.undo(address) if self._squeeze else address
+
+        offset, axes = undo(private.offset), [*zip(private.strides, private.shape, strict=True)]
+        strides = tuple(undo(private.offset + s) - offset if n > 1 else s for s, n in axes)
+        last = undo(private.offset + sum(s * (n - 1) for s, n in axes))
+        span = private._replace(offset=offset, strides=strides)
+        block = block_of(*span)[0]
+        is_strided = last == offset + sum(
+            s * (n - 1) for s, n in zip(strides, span.shape, strict=True)
+        )
+        inside = self._bounds[0] <= block.start and block.end <= self._bounds[1]
+        return span if is_strided and inside else None
 
     def clear(self) -> None:
         """Make it all zero. Call it before anything is written."""

@@ -10,7 +10,7 @@ from tensormap.distributed._versions import Source
 
 _WASTE = 1 << 13  # bytes that are cheaper to send than a task to cut them off
 _BATCH = 1 << 26  # bytes that the driver fetches at a time
-URGENT = -1  # the rank of what the driver is waiting for
+URGENT = -(2**62)  # the rank of what the driver is waiting for
 
 
 class Inputs:

@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._layout import LogicalTensor, Region
+from tensormap._layout import LogicalTensor
 from tensormap._layout.dtypes import dtype_of
 from tensormap._layout.storage import FILE, HOST
 from tensormap._native.layout import parts_of
-from tensormap.distributed._blocks import Block, block_of
+from tensormap.distributed._blocks import Block, Bytes, block_of
 from tensormap.distributed._private import Span
 
 Array = np.ndarray[Any, Any]
@@ -37,16 +38,6 @@ class Located(NamedTuple):
     file: tuple[StorageName, int] | None  # for a mapping: its file, and offset less address
 
 
-def require_sendable(view: Any, name: str) -> None:
-    if isinstance(view, Region):
-        raise TypeError(f"submit: {name} is a Region, which has no contents to send to a worker")
-    if _is_tensor(view) and view.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise ValueError(
-            f"submit: {name} requires grad, and autograd cannot follow it to a worker; "
-            "detach it, or submit under torch.no_grad()"
-        )
-
-
 def host_blocks(view: Any) -> list[Block]:
     """The driver's memory behind any view. A masked array has two blocks, an empty one none."""
     spans = (
@@ -55,6 +46,13 @@ def host_blocks(view: Any) -> list[Block]:
         if name[0] == HOST
     )
     return [block_of(*span)[0] for span in spans if not span.is_empty]
+
+
+def memory_at(block: Block, owner: Any = None) -> Bytes:
+    """This process's bytes from a block's start to its end. They keep `owner` alive."""
+    size = block.end - block.start
+    interface = {"data": (block.start, False), "shape": (size,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def locate(view: Any) -> Located | None:
@@ -84,11 +82,13 @@ def _form(view: Any, itemsize: int) -> Form | None:
             return None
         wrap = partial(_as_subclass, type(view), getattr(view, "__dict__", {}))
         return Form(view.dtype, view.flags.writeable, wrap)
-    if _is_tensor(view):
+    if is_tensor(view):
         if str(view.layout) != "torch.strided" or view.is_conj() or view.is_neg():
             return None
         stand_in = np.dtype(f"i{itemsize}" if itemsize <= 8 else "c16")
-        return Form(stand_in, True, partial(_as_tensor, view.dtype))
+        is_parameter = isinstance(view, sys.modules["torch"].nn.Parameter)
+        wrap = partial(_as_tensor, view.dtype, is_parameter, view.requires_grad and view.is_leaf)
+        return Form(stand_in, True, wrap)
     try:
         return Form(dtype_of(view, itemsize), not memoryview(view).readonly, _as_buffer)
     except TypeError:  # it has DLPack alone
@@ -99,7 +99,7 @@ def is_zarr(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("zarr"), "Array", ()))
 
 
-def _is_tensor(view: Any) -> bool:
+def is_tensor(view: Any) -> bool:
     return isinstance(view, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
@@ -113,10 +113,13 @@ def _as_subclass(kind: type[Array], attributes: dict[str, Any], array: Array) ->
     return view
 
 
-def _as_tensor(dtype: Any, array: Array) -> Any:
+def _as_tensor(dtype: Any, is_parameter: bool, requires_grad: bool, array: Array) -> Any:
     import torch
 
-    return torch.from_numpy(array).view(dtype)
+    tensor = torch.from_numpy(array).view(dtype).detach()
+    if is_parameter:
+        return torch.nn.Parameter(tensor, requires_grad)
+    return tensor.requires_grad_(requires_grad)
 
 
 def _as_buffer(array: Array) -> memoryview:

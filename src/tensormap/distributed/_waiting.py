@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from tensormap._calls.record import Touch
 from tensormap._runtime.progress import progress_bar
 from tensormap._runtime.runtime import SLICE
-from tensormap._runtime.tracking import Tracked
 from tensormap.distributed._cluster import Cluster
+from tensormap.distributed._failures import Failure
 from tensormap.distributed._interrupts import uninterrupted
 from tensormap.distributed._order import Order, Task
 
@@ -35,17 +36,17 @@ class Waiter:
             self.until(settled, tick=tick)
         self._on_observed()
 
-    def raise_failure_in(self, tracked: list[Tracked]) -> None:
-        """Raise the earliest failure that reached these views, if any did."""
+    def failure_in(self, touches: list[Touch]) -> Failure | None:
+        """The earliest failure that reached these views, which the caller must raise."""
         order = self._order
         while True:
             with order.changed:
-                if order.failures.cause_for(tracked) is None:
-                    return
+                if order.failures.cause_for(touches) is None:
+                    return None
                 # Tasks submitted after the error must run, so none may follow one that will fail.
                 failing = [task for task in order.live.values() if task.will_fail]
-                if not failing and (error := order.failures.take_for(tracked)) is not None:
-                    raise error
+                if not failing and (failure := order.failures.take_for(touches)) is not None:
+                    return failure
             self.for_tasks(failing)
 
     def until(

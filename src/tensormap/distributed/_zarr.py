@@ -70,6 +70,10 @@ class ZarrStorage(Storage):
         chunks = {chunk for part in written for chunk in self._chunks_meeting(part)}
         return {chunk: self.settled(self._block(chunk)) for chunk in sorted(chunks)}
 
+    def has_versions(self) -> bool:
+        """Whether tasks have written, or are to write, what the store lacks."""
+        return any(version for _, version in self.pieces(self.whole, ("void",)))
+
     def receive(self, changes: dict[Chunk, list[Piece]]) -> None:
         """Have the workers store the chunks."""
         add, array = self._cluster.add, self._pickled

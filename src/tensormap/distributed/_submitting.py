@@ -1,0 +1,185 @@
+"""The path from `submit` to a task in Dask's hands."""
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from tensormap._calls.record import Call, Touch, bind
+from tensormap._native.calls import In, InOut, call_site
+from tensormap._runtime.future import Future
+from tensormap._warnings import RaceWarning, warn_once
+from tensormap.distributed._arguments import Arguments, as_remote, unknown_holders
+from tensormap.distributed._future import ClusterFuture
+from tensormap.distributed._interrupts import uninterrupted
+from tensormap.distributed._order import Task
+from tensormap.distributed._reductions import fold, private_array
+from tensormap.distributed._session import Session
+from tensormap.distributed._shipment import Shipment
+
+Wait = Callable[[], object]
+
+
+def submit(
+    runtime: object, session: Session, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> ClusterFuture:
+    """A call with reductions is followed by one task for each, which folds it into its target."""
+    privates: dict[int, Any] = {}  # by the position of the reduction
+    future, call = _submit(runtime, session, partial(bind, fn, args, kwargs), privates)
+    try:
+        for at, each in enumerate(call.reductions):
+            fold_args = each.op, InOut(each.target), In(privates[at])
+            _submit(runtime, session, partial(_bind_fold, fold_args, call.priority), {})
+    except BaseException:
+        future.cancel()
+        raise
+    return future
+
+
+def _bind_fold(args: tuple[Any, ...], priority: int, copies: bool) -> Call:
+    return bind(fold, args, {}, copies=copies)._replace(priority=priority)
+
+
+def _submit(
+    runtime: object, session: Session, walk: Callable[..., Call], privates: dict[int, Any]
+) -> tuple[ClusterFuture, Call]:
+    while True:
+        with session.memory.turn:
+            session.require_open("submit")
+            session.cluster.require_connection()
+            # Anew after each wait, which may have changed its objects. The pickle is the copy.
+            call = walk(copies=False)
+            call.require_host("submit")
+            outcome = _try_submit(runtime, session, call, privates)
+        if isinstance(outcome, ClusterFuture):
+            return outcome, call
+        session.require_waitable("submit")
+        outcome()
+
+
+def _try_submit(
+    runtime: object, session: Session, call: Call, privates: dict[int, Any]
+) -> ClusterFuture | Wait:
+    """The future, or else what must be waited for before trying again."""
+    memory, order, location = session.memory, session.order, call_site()
+    memory.host.sweep()
+    producers = {
+        id(each.future): each.future.task
+        for each in call.futures
+        if isinstance(each.future, ClusterFuture) and each.future.runtime is runtime
+    }
+    arguments = _arguments_of(call, producers, session)
+    if not isinstance(arguments, Arguments):
+        return arguments
+    with order.changed:
+        unknown = unknown_holders(
+            call, [*call.touches, *arguments.touches], memory, session.results
+        )
+    if unknown:
+        return partial(_download_states, session, unknown)
+
+    for at, reduction in enumerate(call.reductions):
+        privates[at] = private_array(reduction, memory)
+    shipment = Shipment(call, arguments, [*privates.values()], memory)
+    if arguments.refusal is None:
+        shipment.pickle()
+        with order.changed:
+            unknown = [each for each in shipment.out_of_date if memory.state_of(each)]
+        if unknown:
+            return partial(_download_states, session, unknown)
+        if shipment.needs_download():
+            return partial(_download_all, session)
+    if memory.newly_opened and order.conflicting(memory.newly_opened):
+        return partial(await_direct_users, session)
+    memory.newly_opened = []
+    if call.limit is not None:
+        message = (
+            f"{call.limit[1]} of task {call.name} is too deep or too large to walk, so a change to "
+            "an object in it may be lost. Say what the task touches with touches= or tm.register"
+        )
+        warn_once(RaceWarning, message, location, session.number)
+
+    task = Task(call.name, location, shipment.touches, call.priority)
+    with uninterrupted(), order.changed:
+        # A producer may have finished meanwhile, and turned out to return a view.
+        if not all(
+            as_remote(x.argument, x.producer, call, session.results) for x in arguments.remote
+        ):
+            return lambda: None
+        future = ClusterFuture(runtime, session, task)
+        order.add(task, [*producers.values()])
+        if arguments.refusal is not None:
+            order.refuse(task, arguments.refusal)
+        elif not task.will_fail:
+            _send(session, shipment, task, arguments)
+        task.predecessors = []
+        if task.will_fail:
+            order.report(task)
+    return future
+
+
+def _arguments_of(call: Call, producers: dict[int, Task], session: Session) -> Arguments | Wait:
+    """A future that is passed twice travels one way."""
+    arguments = Arguments()
+    with session.order.changed:
+        ways = [
+            (
+                each,
+                (task := producers.get(id(each.future)))
+                and as_remote(each, task, call, session.results),
+            )
+            for each in call.futures
+        ]
+    fetched = {id(each.future) for each, remote in ways if not remote}
+    for each, remote in ways:
+        future = each.future
+        if remote and id(future) not in fetched:
+            arguments.remote.append(remote)
+        elif not future.done():
+            return partial(_await, future)
+        elif id(future) in producers:  # which, unlike result(), leaves arrays on the cluster
+            arguments.add_finished(each, partial(session.results.value_of, future.task))
+        else:
+            arguments.add_finished(each, future.result)
+    return arguments
+
+
+def _send(session: Session, shipment: Shipment, task: Task, arguments: Arguments) -> None:
+    cluster, order = session.cluster, session.order
+    try:
+        results = [session.results.key_of(each.producer) for each in arguments.remote]
+        with cluster.one_batch:
+            before = cluster.uploaded
+            shipment.send(cluster, task, results, partial(order.report, task))
+            order.count_upload(task, cluster.uploaded - before)
+    except Exception as error:  # no memory for an upload, say; the task has its id already
+        order.refuse(task, error)
+
+
+def _await(future: Future[Any]) -> None:
+    with suppress(CancelledError):
+        future.exception()
+
+
+def _download_states(session: Session, holders: list[Any]) -> None:
+    memory = session.memory
+    with session.order.changed:
+        writers = [version.owner for version in map(memory.state_of, holders) if version]
+    session.waiter.for_tasks(writers)
+    with memory.turn:
+        memory.download_states(holders)
+
+
+def _download_all(session: Session) -> None:
+    session.waiter.for_tasks(session.order.conflicting(None))
+    with session.memory.turn:
+        session.memory.download(None)
+
+
+def await_direct_users(session: Session) -> None:
+    """Of the Zarr arrays that have just been opened. A chunk may be loaded at any time after."""
+    places: list[Touch] = [*session.memory.newly_opened]
+    if places and (users := session.order.conflicting(places)):
+        session.require_waitable("open_zarr")
+        session.waiter.for_tasks(users)
