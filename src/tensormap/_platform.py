@@ -3,6 +3,8 @@
 import functools
 import os
 import resource
+import threading
+import time
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 
@@ -26,6 +28,26 @@ def running_on(cpus: Set[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
+
+
+def cpu_clock() -> Callable[[], float]:
+    """A clock of the calling thread's CPU time that any thread can read. It is 0 once that ends."""
+    clock = time.pthread_getcpuclockid(threading.get_ident())
+
+    def read() -> float:
+        try:
+            return time.clock_gettime(clock)
+        except OSError:
+            return 0.0
+
+    return read
+
+
+def predictable_malloc() -> dict[str, str]:
+    """Environment variables under which new memory is always the same, where there are any."""
+    tunables = [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0"]
+    # glibc fills a new block with the complement of this byte, unless its cache has the block.
+    return {"MALLOC_PERTURB_": "255", "GLIBC_TUNABLES": ":".join(filter(None, tunables))}
 
 
 def after_fork_in_child(action: Callable[[], object]) -> None:

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
+from checker.hidden import address_of, poke
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tensormap as tm
@@ -19,7 +20,7 @@ BORROWED = {
     "bytearray": lambda: np.frombuffer(bytearray(32)),
     "array": lambda: np.frombuffer(array.array("d", [0] * 4)),
     "memoryview": lambda: np.asarray(memoryview(np.zeros(4))),
-    "tensor": lambda: pytest.importorskip("torch").zeros(4).numpy(),
+    "tensor": lambda: pytest.importorskip("torch").zeros(4).double().numpy(),
 }
 
 
@@ -27,7 +28,7 @@ BORROWED = {
 def test_a_write_to_an_earlier_tasks_array_that_borrows_its_memory(source):
     a, rt = BORROWED[source](), tm.Runtime(check=True)
     rt.submit(np.sum, tm.In(a))
-    rt.submit(lambda: a.put(1, 7))
+    rt.submit(poke, address_of(a[1:]))
     with pytest.raises(tm.CheckError, match=r"outside its declared views.*first at \[1\]"):
         rt.close()
 
@@ -53,23 +54,22 @@ def routes(a):
     settings, state = type("Settings", (), {"grid": a}), ModuleType("state")
     state.grid = a
     return {
-        "'slotted.grid'": lambda: slotted.grid.put(1, 7),
-        "'pair[1]'": lambda: pair.y.put(1, 7),
-        "\"table['k']\"": lambda: table["k"].put(1, 7),
-        "'queue[0]'": lambda: queue[0].put(1, 7),
-        "'settings.grid'": lambda: settings.grid.put(1, 7),
-        "'state.grid'": lambda: state.grid.put(1, 7),
+        "'slotted.grid'": lambda: slotted.grid[1:].ctypes.data,
+        "'pair[1]'": lambda: pair.y[1:].ctypes.data,
+        "\"table['k']\"": lambda: table["k"][1:].ctypes.data,
+        "'queue[0]'": lambda: queue[0][1:].ctypes.data,
+        "'settings.grid'": lambda: settings.grid[1:].ctypes.data,
+        "'state.grid'": lambda: state.grid[1:].ctypes.data,
     }
 
 
 @pytest.mark.parametrize("name", routes(np.zeros(4)))
-def test_a_write_through_any_holder_before_a_task_takes_the_array(name):
+def test_a_write_to_an_array_that_is_reached_through_any_holder(name):
     a, rt = np.zeros(4), tm.Runtime(check=True)
-    rt.submit(routes(a)[name])
-    rt.submit(np.sum, tm.In(a))
+    rt.submit(lambda address: poke(address()), routes(a)[name])
     with pytest.raises(tm.CheckError) as caught:
         rt.close()
-    assert f"wrote outside its declared views, to {name}, which task" in str(caught.value)
+    assert f"wrote to closure variable {name}, which was taken as read: 1 of 4" in str(caught.value)
 
 
 def test_a_sliding_window_is_not_copied_out():
@@ -82,7 +82,7 @@ def test_a_write_under_a_sliding_window():
     a, rt = np.zeros((8, 2)), tm.Runtime(check=True)
     windows = sliding_window_view(a[::-1, 0], 4)
     rt.submit(lambda windows, beside: beside.fill(1), windows, tm.Out(a[:, 1])).result()
-    rt.submit(lambda windows: a.put(2, 7), windows)
+    rt.submit(lambda windows, address: poke(address), windows, address_of(a[1:]))
     with pytest.raises(tm.CheckError, match=r"2 of 20 elements changed, the first at \[3, 3\]"):
         rt.close()
 

@@ -1,13 +1,11 @@
 """Writes that go round the arguments are the task's fault, and other people's writes are not."""
 
-import ctypes
 import sys
 import threading
-from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from checker.hidden import address_of, poke, smudge
 
 import tensormap as tm
 from tensormap._checker import checker, watch
@@ -15,22 +13,21 @@ from tensormap._checker import checker, watch
 TABLE = np.zeros(4)
 
 
-def test_a_write_through_a_closure_names_the_task_the_argument_and_the_line():
-    grid, scratch = np.zeros((3, 3)), np.zeros(2)
+def test_a_write_through_a_closure_names_the_task_the_variable_and_the_line():
+    grid = np.zeros((3, 3))
 
-    def sneak(x):
-        grid[2, 1] = 1
+    def sneak():
+        smudge(grid[2, 1:])
 
     rt = tm.Runtime(check=True)
-    rt.submit(lambda image: None, tm.In(grid))
     line = sys._getframe().f_lineno + 1
-    rt.submit(sneak, scratch)
+    rt.submit(sneak)
     with pytest.raises(tm.CheckError) as caught:
         rt.close()
     assert str(caught.value) == (
-        f"Task 'sneak' ({__file__}:{line}) wrote outside its declared views, to 'grid', the array "
-        "behind argument 'image' of task '<lambda>': 1 of 9 elements changed, the first at [2, 1]. "
-        "Pass that part as an Out or InOut argument."
+        f"Task 'sneak' ({__file__}:{line}) wrote to closure variable 'grid', which was taken as "
+        "read: 1 of 9 elements changed, the first at [2, 1]. Pass that part as an Out or InOut "
+        "argument."
     )
 
 
@@ -43,84 +40,91 @@ def test_a_write_between_the_elements_of_a_view():
 
 
 def test_a_write_by_address_to_an_earlier_tasks_array():
-    a = np.zeros(4)
-    write = a.ctypes.data_as(ctypes.POINTER(ctypes.c_double)).__setitem__
-    rt = tm.Runtime(check=True)
-    rt.submit(np.sum, tm.In(a))
-    rt.submit(lambda: write(2, 1.0))
-    with pytest.raises(tm.CheckError, match="to the array behind argument"):
+    a, rt = np.zeros(4), tm.Runtime(check=True)
+    rt.submit(lambda image: None, tm.In(a))
+    rt.submit(poke, address_of(a))
+    with pytest.raises(tm.CheckError, match="to the array behind argument 'image' of task"):
         rt.close()
 
 
-def bump_table():
-    TABLE[1] += 1
-
-
 class Model:
-    def __init__(self, weights):
-        self.weights = weights
+    def __init__(self):
+        self.weights, self.bias, self.steps = np.zeros(4), np.zeros(4), 0
 
     def step(self):
         self.weights[1] += 1
 
+    def count(self):
+        self.steps += 1
 
-def routes(a):
-    """Functions that write element 1 of `a`, or of TABLE, by the name that they have for it."""
-    nest, view = SimpleNamespace(parts={"k": [a]}), a[1:]
-
-    def helper(default=a):
-        default.put(1, 7)
-
-    return {
-        "'a'": lambda: a.put(1, 7),
-        "'default'": lambda: helper(),
-        "'self.weights'": Model(a).step,
-        "\"nest.parts['k'][0]\"": lambda: nest.parts["k"][0].put(1, 7),
-        "the array behind 'view'": partial(lambda value: view.put(0, value), 7),
-        "'TABLE'": lambda: [bump_table() for _ in range(1)],
-    }
+    def rows(self, i, j):
+        self.weights[i:j] = self.bias[i:j] + 1
 
 
-@pytest.mark.parametrize("name", routes(np.zeros(4)))
-def test_a_write_to_an_array_that_a_later_task_takes(name):
-    a = TABLE if "TABLE" in name else np.zeros(4)
-    rt = tm.Runtime(check=True)
-    line = sys._getframe().f_lineno + 1
-    rt.submit(routes(a)[name])
-    rt.submit(np.sum, tm.In(a[2:]))
-    rt.submit(lambda part: None, tm.In(a[:2]))
-    with pytest.raises(tm.CheckError) as caught:
-        rt.close()
-    assert f":{line}) wrote outside its declared views, to {name}, which task" in str(caught.value)
-    assert f":{line + 2}) then takes as argument 'part': 1 of 4 elements" in str(caught.value)
+def stating(*parts):
+    return tm.task(Model.rows, touches=lambda self, i, j: [part(self, i, j) for part in parts])
 
 
-def test_the_writes_of_a_loop_add_up():
-    log, rt = np.zeros(4), tm.Runtime(check=True)
-    for i in range(3):
-        rt.submit(lambda i: log.put(i, 1), i)
-    rt.submit(np.sum, tm.In(log[:2]))
-    with pytest.raises(tm.CheckError, match=r"2 of 4 elements changed, the first at \[0\]"):
-        rt.close()
+def reads_bias(self, i, j):
+    return tm.In(self.bias[i:j])
+
+
+WRONG = {
+    "wrote to global variable 'TABLE', which": lambda: (lambda: smudge(TABLE),),
+    "wrote to its In argument 'self.weights'": lambda: (Model.step, tm.In(Model())),
+    "changed 'self.steps', which was taken as read": lambda: (Model.count, tm.In(Model())),
+    "changed 'items', which was taken as read": lambda: (lambda items: items.clear(), tm.In([1])),
+    "behind argument 'self.weights' of task 'rows': 2 of 4 .* touches=": lambda: (
+        *(stating(reads_bias), Model(), 1, 3),
+    ),
+    "1 of 4 elements changed, the first at \\[2\\]. Add that part to touches=": lambda: (
+        *(stating(reads_bias, lambda self, i, j: tm.Out(self.weights[i : j - 1])), Model(), 1, 3),
+    ),
+    "did not overwrite all of its Out 'touches\\[1\\]'": lambda: (
+        *(stating(reads_bias, lambda self, i, j: tm.Out(self.weights[i:])), Model(), 1, 3),
+    ),
+}
+
+
+@pytest.mark.parametrize("words", WRONG)
+def test_writes_to_what_was_taken_as_read_or_left_out(words):
+    with pytest.raises(tm.CheckError, match=words), tm.Runtime(check=True) as rt:
+        rt.submit(*WRONG[words]())
+
+
+@pytest.mark.filterwarnings("ignore::tensormap.PerformanceWarning")
+def test_writes_that_the_code_shows_or_touches_states_are_no_fault():
+    log, model, calls = np.zeros(4), Model(), 0
+
+    def note(i):
+        nonlocal calls
+        log[i] = calls = calls + 1
+
+    with tm.Runtime(check=True) as rt:
+        for i in range(4):
+            rt.submit(note, i)
+            rt.submit(stating(reads_bias, lambda s, i, j: tm.Out(s.weights[i:j])), model, i, i + 1)
+            rt.submit(model.count)
+        rt.submit(model.step)
+    assert (log.tolist(), model.weights.tolist(), model.steps) == ([1, 2, 3, 4], [1, 2, 1, 1], 4)
 
 
 def test_an_array_past_the_limits_is_not_watched_but_its_marks_are_checked(monkeypatch):
     monkeypatch.setattr(watch, "WATCHED_BYTES", 64)
     large, rt = np.zeros(9), tm.Runtime(check=True)
-    rt.submit(lambda x: large.put(8, 1), large[:4])
+    rt.submit(lambda x, address: poke(address), large[:4], address_of(large[8:]))
     rt.wait()
     rt.submit(lambda x: x.fill(2), tm.In(large))
     with pytest.raises(tm.CheckError, match="wrote to its In"):
         rt.close()
 
 
-def test_memory_that_no_task_takes_until_after_a_wait_is_the_programs_own():
-    log = np.zeros(4)
+def test_an_array_can_be_resized_after_a_wait():
+    a = np.ones(4)
     with tm.Runtime(check=True) as rt:
-        for i in range(4):
-            rt.submit(lambda i=i: log.put(i, 1))
-        rt.wait()
-        assert rt.submit(np.sum, tm.In(log)).result() == 4
+        rt.submit(np.sum, tm.In(a)).result()
+        a.resize(8, refcheck=False)
+        assert rt.submit(len, a).result() == 8
 
 
 def test_the_program_may_write_to_what_no_unfinished_task_uses():

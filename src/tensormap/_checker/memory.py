@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from array import ArrayType
 from dataclasses import dataclass, replace
+from mmap import mmap
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from numpy.typing import NDArray
+
+_MOVABLE = np.ndarray, mmap
 
 
 @dataclass(frozen=True)
@@ -104,12 +107,9 @@ def memories(view: Any) -> list[Memory]:
     if is_array(view) and _is_tensor(view) and _is_freed(view):
         return []
     found: list[Memory] = []
-    parts = parts_of(view)
+    parts, has_moved = parts_of(view), _movement_of(view)
 
-    def has_moved() -> bool:
-        return parts_of(view) != parts
-
-    for storage, offset, itemsize, shape, strides in parts:
+    for storage, offset, itemsize, shape, strides in () if has_moved() else parts:
         if 0 in shape or not itemsize:
             continue
         if storage[0] == FILE:
@@ -123,6 +123,30 @@ def memories(view: Any) -> list[Memory]:
             array = _array_at(offset, shape, strides, dtype.str, view)
             found.append(Memory(array, {None: offset}, has_moved))
     return found
+
+
+def _movement_of(view: Any) -> Callable[[], bool]:
+    """An array's base can be resized from under it, and its mapping closed."""
+    owners = [view]
+    while isinstance(owners[-1], np.ndarray) and owners[-1].base is not None:
+        owners.append(owners[-1].base)
+
+    def places() -> list[object]:
+        return [_place_of(each) for each in owners if each is view or isinstance(each, _MOVABLE)]
+
+    before = places()
+    return lambda: places() != before or None in before
+
+
+def _place_of(owner: Any) -> object:
+    if isinstance(owner, mmap):
+        return None if owner.closed else len(owner)
+    if isinstance(owner, np.ndarray):
+        return owner.__array_interface__["data"][0], owner.nbytes
+    try:
+        return parts_of(owner)
+    except ValueError:  # a memoryview that was released
+        return None
 
 
 def whole_array(view: Any) -> Any:

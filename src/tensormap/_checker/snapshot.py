@@ -19,11 +19,11 @@ class Snapshot:
         # A sliding window names each byte many times, and a dense copy would hold them all.
         self._repeats = own.size > extent.size
         self._live = extent if self._repeats else own
-        self._before = self._live.copy(order="K")
+        self._before = None if memory.has_moved() else self._live.copy(order="K")
 
     def changed(self, outside: list[Memory]) -> NDArray[np.bool_] | None:
         """Which of the memory's bytes differ now and belong to none of `outside`; None if none."""
-        if self.memory.has_moved():
+        if self._before is None or self.memory.has_moved():
             return None
         changed: NDArray[np.bool_] = self._live != self._before
         if not changed.any():

@@ -299,11 +299,16 @@ def result(value: Future[T] | T) -> T:
     return cast("T", value.result()) if isinstance(value, Future) else value
 
 
+def _told(observers: tuple[Any, ...]) -> list[Any]:
+    """A task that looks at a future is no wait, unless it has made that future's runtime."""
+    return [each for each in observers if not in_task() or each.maker == threading.get_ident()]
+
+
 class LocalFuture(Task, Future[T]):
     """The future of a task that runs in this process. Only the native runtime makes these."""
 
     def _await(self, timeout: float | None) -> None:
-        observers = () if in_task() else self._observers or ()
+        observers = _told(self._observers) if self._observers else ()
         for observer in observers:
             observer.waiting(self)
         if not (self._wait() if timeout is None else self._wait_up_to(timeout)):
@@ -334,13 +339,16 @@ class LocalFuture(Task, Future[T]):
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         super().add_done_callback(fn)
-        for observer in () if in_task() else self._observers or ():
-            observer.waiting(self)
+        for observer in _told(self._observers or ()):
+            module = getattr(fn, "__module__", None)
+            observer.following(
+                self, is_wait=module in (__name__, "asyncio.futures", "asyncio.tasks")
+            )
 
     def done(self) -> bool:
-        observers = self._observers
-        if observers is None or in_task():
+        if self._observers is None:
             return super().done()
+        observers = _told(self._observers)
         for observer in observers:
             observer.waiting(self)
         if done := super().done():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
@@ -15,6 +16,9 @@ Awaited = Literal["all", "room"] | list[Touch] | Future[Any]
 
 class Observer:
     """Sees every task of one runtime, those of its replays too. Each method here does nothing."""
+
+    def __init__(self) -> None:
+        self.maker = threading.get_ident()  # the thread that makes the runtime
 
     def attached(self, resume: Callable[[Future[Any]], None]) -> None:
         """The runtime has started. `resume(future)` lets a parked task start."""
@@ -35,6 +39,9 @@ class Observer:
 
     def waiting(self, what: Awaited) -> None:
         """The program is about to wait, or asks whether a task is done. It may be told again."""
+
+    def following(self, future: Future[Any], is_wait: bool) -> None:
+        """The program has added a callback: `is_wait` if for asyncio or `concurrent.futures`."""
 
     def waited(self, what: Awaited) -> None:
         """The program has waited. An exception here is raised to it."""

@@ -71,10 +71,10 @@ def changed_name(call: Call, watch: Watch, has_run: bool) -> str | None:
             if not key.startswith("_")
             and not isinstance(getattr(cls, key, None), functools.cached_property)
         ]
-    return next((name for name in names if _may_use(call, name)), None)
+    return next((name for name in names if may_use(call, name)), None)
 
 
-def _may_use(call: Call, name: str) -> bool:
+def may_use(call: Call, name: str) -> bool:
     """False for an attribute that none of the task's code names, such as a list of its futures."""
     attribute = _FIRST_ATTRIBUTE.match(name)
     code = code_behind(call.fn)
