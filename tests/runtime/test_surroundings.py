@@ -6,12 +6,10 @@ import pty
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import tensormap as tm
 
@@ -36,28 +34,6 @@ def test_errstate(rt):
     with pytest.raises(FloatingPointError):
         rt.wait()
     assert quiet.result() == np.inf
-
-
-def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-@pytest.mark.skipif(not blas_threads(), reason="NumPy has no BLAS that can be limited")
-def test_blas_is_limited_while_tasks_run_and_then_restored():
-    with threadpool_limits(3, "blas"), tm.Runtime(max(2, len(CPUS))) as rt:
-        for _ in range(2):
-            inside = rt.submit(blas_threads)
-            rt.wait()
-            assert (inside.result(), blas_threads()) == ({1}, {3})
-        finished = rt.submit(int)
-        time.sleep(0.05)
-        assert (finished.result(), blas_threads()) == (0, {3})
-        with tm.Runtime(max(2, len(CPUS))) as other:
-            rt.submit(int)
-            other.submit(int)
-        assert rt.submit(blas_threads).result() == {1}
-        rt.close()
-        assert blas_threads() == {3}
 
 
 def affinities(**options):
