@@ -10,4 +10,5 @@ NB_MODULE(_native, module) {
   bind_fused(module.def_submodule("fused"));
   bind_calls(module.def_submodule("calls"));
   bind_runtime(module.def_submodule("runtime"));
+  bind_verify(module.def_submodule("verify"));
 }

@@ -10,5 +10,6 @@ void bind_kernels(nb::module_ module);
 void bind_fused(nb::module_ module);
 void bind_calls(nb::module_ module);
 void bind_runtime(nb::module_ module);
+void bind_verify(nb::module_ module);
 
 }  // namespace tensormap::bindings

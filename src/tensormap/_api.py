@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -50,8 +50,9 @@ class Runtime(LocalRuntime):
         check: bool = False,
         max_bytes: int | None = None,
     ) -> None:
-        observers = [each.observer() for each in _forced if each.observer is not None]
-        if check or any(each.check for each in _forced):
+        observers = [make() for each in _forced for make in each.observers]
+        # The checker needs to decide when tasks run, so it gives way to a tool's own observers.
+        if not observers and (check or any(each.check for each in _forced)):
             observers.append(Checker())
             if workers is not None:
                 integer("Runtime", "workers", workers, 1, MOST_WORKERS)
@@ -108,7 +109,7 @@ def capture(method: str = "exact") -> Capture:
 class _Forced(NamedTuple):
     record: bool
     check: bool
-    observer: Callable[[], Observer] | None
+    observers: Sequence[Callable[[], Observer]]
     runtimes: list[Runtime]
 
 
@@ -117,13 +118,13 @@ _forced: list[_Forced] = []
 
 @contextmanager
 def observing(
-    record: bool, check: bool, observer: Callable[[], Observer] | None = None
+    record: bool, check: bool, observers: Sequence[Callable[[], Observer]] = ()
 ) -> Iterator[list[Runtime]]:
     """Force these options on each runtime made meanwhile, list them, and close them at the end.
 
     It lets a tool watch a program that it does not change.
     """
-    forced = _Forced(record, check, observer, [])
+    forced = _Forced(record, check, observers, [])
     _forced.append(forced)
     try:
         yield forced.runtimes

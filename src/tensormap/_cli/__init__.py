@@ -10,7 +10,7 @@ from tensormap._native import __version__
 _COMMANDS = {
     "demo": (demo, "fit a division layer in parallel, and compare with the same calls in order"),
     "info": (info, "print the version, instruction set and cores, or the flags for C programs"),
-    "run": (run, "run a script, and show what limited it or check its marks"),
+    "run": (run, "run a script, and show what limited it, check its marks or verify its result"),
 }
 
 

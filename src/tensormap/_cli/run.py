@@ -1,4 +1,4 @@
-"""`tensormap run`: record or check a script that does not ask for it."""
+"""`tensormap run`: record, check or verify a script that does not ask for it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import builtins
 import os
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -20,21 +22,32 @@ from tensormap._graph_api import Graph
 from tensormap._native.runtime import engine_of
 from tensormap._report.output import check_writable
 from tensormap._text import count, printable
+from tensormap._verify.one_run import RunOptions, logging_run
+from tensormap._verify.processes import ONE_RUN, Runner
+from tensormap._verify.verdict import judge
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator, Sequence
 
     from tensormap._api import Runtime
+    from tensormap._runtime.observers import Observer
 
 _FAILED, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--report FILE] [--trace FILE] [--check] script.py [args ...]"
+    options = "[-h] [--report FILE] [--trace FILE] [--check] [--verify]"
+    parser.usage = f"%(prog)s {options} script.py [args ...]"
     parser.epilog = "With no option, it prints what limited the run. It exits as the script does."
     parser.add_argument("--report", metavar="FILE", help="write the HTML report")
     parser.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
     parser.add_argument("--check", action="store_true", help="verify In and Out marks (slow)")
+    parser.add_argument(
+        "--verify",
+        action="store_true",
+        help="run it twice, in order and with its tasks late, and exit 1 if the runs differ",
+    )
+    parser.add_argument(ONE_RUN, dest="one_run", type=RunOptions.parse, help=argparse.SUPPRESS)
     # One list, since argparse would drop a "--" that follows a positional of its own.
     parser.add_argument(
         "argv", nargs=argparse.REMAINDER, metavar="script.py", help="the script, and its arguments"
@@ -45,10 +58,17 @@ def main(args: argparse.Namespace) -> int:
     argv = args.argv[1:] if args.argv[:1] == ["--"] else args.argv
     try:
         source = _read_script(argv)
+        if args.verify and (args.check or args.report is not None or args.trace is not None):
+            raise ValueError("run: --verify decides when tasks run, so it takes no other option")
         paths = _claim({"report": args.report, "trace": args.trace}, script=argv[0])
     except (OSError, ValueError) as error:
         _say(str(error))
         return _BAD_USAGE
+    if args.verify:
+        return _verify(argv)
+    if args.one_run:
+        with logging_run(args.one_run) as observers:
+            return _run_observed(source, argv, False, False, observers)[0]
     record, process, title = bool(paths) or not args.check, os.getpid(), Path(argv[0]).name
     own_path = list(sys.path)
     status, runtimes = _run_observed(source, argv, record, args.check)
@@ -66,6 +86,22 @@ def main(args: argparse.Namespace) -> int:
             if graph.tasks and not args.check:
                 _say(f"what limited {title}\n\n{graph.summary()}")
     return status
+
+
+def _verify(argv: list[str]) -> int:
+    with TemporaryDirectory(prefix="tensormap-") as folder:
+        runner, start = Runner(argv, Path(folder)), time.monotonic()
+        in_order = runner.first()
+        if in_order.status:
+            _say(f"not verified: even in order, the script exits with status {in_order.status}")
+            return max(in_order.status, _FAILED)
+        if not in_order.tasks:
+            _say("nothing to verify: the script submitted no task to a tm.Runtime")
+            return 0
+        late = runner.again(late_tasks=in_order.tasks, patience=2 * (time.monotonic() - start))
+        verdict = judge(in_order, late, runner.again)
+    _say(verdict.text)
+    return 0 if verdict.agree else _FAILED
 
 
 @contextmanager
@@ -101,12 +137,16 @@ def _claim(outputs: dict[str, str | None], script: str) -> dict[str, Path]:
 
 
 def _run_observed(
-    source: bytes, argv: list[str], record: bool, check: bool
+    source: bytes,
+    argv: list[str],
+    record: bool,
+    check: bool,
+    observers: Sequence[Callable[[], Observer]] = (),
 ) -> tuple[int, list[Runtime]]:
     """The script's exit status, and its runtimes with every task finished."""
     status = 0
     try:
-        with observing(record, check) as runtimes:
+        with observing(record, check, observers) as runtimes:
             status = _run_as_main(source, argv)
             # As the interpreter does at exit: the script's threads may have more to submit.
             threading._shutdown()  # type: ignore[attr-defined]
