@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import tensormap as tm
+from tensormap._runtime import inherited
 
 NEEDS = {"tensormap": "numpy", "tensormap.torch": "torch", "tensormap.distributed": "distributed"}
 
@@ -74,7 +75,9 @@ def test_nothing_else_looks_public():
     assert visible - {"include", "lib"} == {"distributed", "py.typed", "torch.py"}
 
 
-def test_every_name_has_a_docstring_whose_example_runs(module):
+def test_every_name_has_a_docstring_whose_example_runs(module, monkeypatch, request):
+    monkeypatch.setattr(inherited, "_registered", {})  # one example registers a capture for good
+    request.addfinalizer(lambda: (monkeypatch.undo(), inherited.captures_changed()))
     for name in module.__all__:
         thing = getattr(module, name)
         assert ">>>" in thing.__doc__, name
@@ -83,7 +86,7 @@ def test_every_name_has_a_docstring_whose_example_runs(module):
             test = doctest.DocTestParser().get_doctest(
                 each.__doc__, {"np": np, "tm": tm}, key, "", 0
             )
-            assert not doctest.DocTestRunner(verbose=False).run(test).failed, key
+            assert not doctest.DocTestRunner(verbose=False).run(test, clear_globs=False).failed, key
 
 
 def test_import_loads_no_extra_and_starts_no_thread():

@@ -21,8 +21,13 @@ class PerformanceWarning(RuntimeWarning):
     """The result is right, but comes more slowly than it could. The message names the remedy.
 
     >>> import warnings
-    >>> with warnings.catch_warnings(action="ignore", category=tm.PerformanceWarning):
-    ...     pass  # nothing is said about speed in here
+    >>> grid = np.zeros((4, 4))
+    >>> def fill_row(i):
+    ...     grid[i] = i
+    >>> with tm.Runtime(2) as rt, warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = [rt.submit(fill_row, i) for i in range(4)]
+    >>> str(caught[0].message)[:71]
+    'the calls of fill_row run one at a time, because each may write grid, a'
     """
 
     __module__ = "tensormap"
