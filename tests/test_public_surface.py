@@ -101,7 +101,7 @@ def test_import_loads_no_extra_and_starts_no_thread():
 
 # Each may import only those before it.
 LAYERS = """_native _text _warnings _platform _layout _map _kernels _recording _calls _runtime _graph
-_report _graph_api _checker _api _parallel torch distributed _cli"""
+_report _graph_api _checker _api _verify _parallel torch distributed _cli"""
 
 
 def test_imports_follow_the_layers():

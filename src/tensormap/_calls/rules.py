@@ -1,5 +1,6 @@
 """How the walker takes each type and each function. It asks once, and keeps the answer."""
 
+import builtins
 import enum
 import inspect
 import sys
@@ -129,7 +130,7 @@ def register(cls: type, parts: Callable[[Any], object]) -> None:
         raise TypeError(f"register: expected a class, but got {type(cls).__name__}")
     if not callable(parts):
         raise TypeError(f"register: parts must be a function, not {type(parts).__name__}")
-    if cls is np.ndarray or cls.__module__ == "builtins":
+    if cls is np.ndarray or cls in vars(builtins).values():
         raise ValueError(
             f"register: the rule for {cls.__name__} is built in, and cannot be changed"
         )
