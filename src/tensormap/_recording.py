@@ -34,7 +34,10 @@ class Argument(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """What a task raised, as text. The file, line and function are those of the raising line."""
+    """What a task raised, as text. The file, line and function are those of the raising line.
+
+    They are empty if no Python code raised it, as when the task is a built-in function.
+    """
 
     type: str
     message: str
@@ -42,6 +45,8 @@ class Failure(NamedTuple):
     line: int
     function: str
     traceback: str
+    # If it was raised further down: the file, line and function of the task's own code.
+    through: tuple[str, int, str] | None = None
 
 
 class TaskRecord(NamedTuple):
@@ -79,7 +84,7 @@ class Recording:
     dropped: int = 0  # tasks that ran unrecorded, past the limit
     checked: bool = False  # the times include those of check=True
     runs: int = 1  # how many runtimes' recordings were joined to make this one
-    bytes_wait: float = 0.0  # seconds that max_bytes held submit
+    bytes_wait: float = 0.0  # seconds that max_bytes held submit, or a ready producer
     max_bytes: int = 0
 
 

@@ -122,6 +122,15 @@ def test_advice_names_the_array(arguments, advice):
     assert advice in words(graph(*in_turn(arguments), workers=2))
 
 
+def test_the_table_has_native_tiles_by_line_and_no_time_that_was_not_measured():
+    tiles = [task(name="heat", line=3 + i // 2, native=True, on=(0, i, i + 1)) for i in range(3)]
+    assert [line.split() for line in graph(*tiles).summary().splitlines()[-3:]] == [
+        ["heat", "3", "3", "s", "-", "-"],
+        ["line", "3", "2", "2", "s", "-", "-"],
+        ["line", "4", "1", "1", "s", "-", "-"],
+    ]
+
+
 def test_max_bytes_is_mentioned_even_if_it_cost_little():
     summary = words(graph(*in_pairs(cpu=1.0), workers=2, bytes_wait=3.0, max_bytes=64_000_000))
     assert "waited 3 s because unfinished tasks kept more than 64 MB" in summary
@@ -148,6 +157,14 @@ def test_a_failed_run_is_about_its_failure(tmp_path):
     ]
     assert "GIL" not in summary
     assert "The GIL" in failed_run(skipped=0).summary().partition("An error")[2]
+
+
+def test_an_error_from_a_library_shows_the_tasks_own_line_too():
+    failure = Failure("LinAlgError", "", "linalg.py", 147, "_raise", "", ("mine.py", 9, "factor"))
+    summary = words(graph(task(status="failed", failure=failure)))
+    assert (
+        "raised at linalg.py:147, in _raise called at mine.py:9, in factor LinAlgError" in summary
+    )
 
 
 def test_many_failures_are_grouped_by_the_line_that_raised():

@@ -18,7 +18,7 @@ _STATUSES = ("failed", "skipped", "cancelled", "pending", "done")
 
 
 class FailureGroup(NamedTuple):
-    """The tasks that raised one type of exception on one line."""
+    """The tasks of one name that raised one type of exception on one line."""
 
     failed: list[int]
     skipped: list[int]
@@ -31,12 +31,21 @@ def failure_groups(tasks: list[TaskRecord]) -> list[FailureGroup]:
     for index, task in enumerate(tasks):
         if task.status == "failed":
             failure = task.failure
-            group_of[index] = groups[failure and (failure.type, failure.file, failure.line)]
+            place = failure and (failure.type, *frames(failure))
+            group_of[index] = groups[task.name, place]
             group_of[index].failed.append(index)
     for index, task in enumerate(tasks):
         if task.status == "skipped" and task.cause in group_of:
             group_of[task.cause].skipped.append(index)
     return list(groups.values())
+
+
+def frames(failure: Failure) -> list[tuple[str, str, int, str]]:
+    """The raising line and the task's own, each as its role, file, line and function."""
+    found = [("raised", failure.file, failure.line, failure.function)] * bool(failure.file)
+    if failure.through and failure.through[:2] != (failure.file, failure.line):
+        found.append(("called", *failure.through))
+    return found
 
 
 def exception_text(failure: Failure, most: int = _LONGEST_MESSAGE) -> str:
@@ -74,8 +83,9 @@ def failure_text(tasks: list[TaskRecord], group: FailureGroup) -> str:
     lines = [f"An error in task {first} ({task.name}), submitted at {task.file}:{task.line}"]
     lines.append(textwrap.indent(source_text(task.file, task.line), " " * 4))
     if failure := task.failure:
-        lines.append(f"  raised at {failure.file}:{failure.line}, in {failure.function}")
-        lines.append(textwrap.indent(source_text(failure.file, failure.line), " " * 4))
+        for role, file, line, function in frames(failure):
+            lines.append(f"  {role} at {file}:{line}, in {function}")
+            lines.append(textwrap.indent(source_text(file, line), " " * 4))
         lines.append(textwrap.indent(exception_text(failure), " " * 2))
     if others:
         lines.append(f"  {count(len(others), 'more task')} failed likewise: {_ranges(others)}")

@@ -89,7 +89,7 @@ def idle_workers(analysis: Analysis, usage: Usage, times: list[Times]) -> Iterat
 def _max_bytes(analysis: Analysis, lost: float) -> Finding:
     recording = analysis.recording
     text = (
-        f"Submission waited {duration(recording.bytes_wait)} because unfinished tasks kept more "
+        f"New tasks waited {duration(recording.bytes_wait)} because unfinished tasks kept more "
         f"than {size_in_bytes(recording.max_bytes)} of arrays alive. "
     )
     if lost >= LIMITING:
@@ -114,10 +114,13 @@ def _stall(analysis: Analysis, usage: Usage, times: list[Times]) -> Finding:
     if gil := _the_gil(analysis, usage, times):
         return gil
     if usage.stalled < usage.starting:
+        held = analysis.recording.max_bytes and any(task.futures for task in analysis.tasks)
         return Finding(
             "Tasks are slow to start",
             f"Workers idled {usage.starting:.0%} of the time though a task was ready. They were "
-            "waking, or waiting for the GIL or a free core.",
+            "waking, or waiting for the GIL or a free core."
+            + " A task that returns arrays also waits while they exceed max_bytes."
+            * bool(held),
             usage.starting,
         )
     worst = max(times, key=lambda row: row.cost - row.cpu)

@@ -16,7 +16,7 @@ from tensormap._graph.reason import VERBS, manner
 from tensormap._layout import Region
 from tensormap._layout.geometry import Geometry
 from tensormap._recording import Mode
-from tensormap._report.failures import exception_text, traceback_text
+from tensormap._report.failures import exception_text, frames, traceback_text
 from tensormap._report.overlaps import Overlaps, find_overlaps
 from tensormap._report.palette import Palette
 from tensormap._report.schedule import STEP, schedule
@@ -102,8 +102,10 @@ def _failures(tasks: list[TaskRecord], sources: defaultdict[Any, int]) -> dict[i
             text = exception_text(failure) if whole else exception_text(failure, _BRIEF_MESSAGE)
             failures[index] = {
                 "text": printable(text),
-                "source": sources[failure.file, failure.line],
-                "function": printable(failure.function),
+                "frames": [
+                    (role.capitalize(), printable(function), sources[file, line])
+                    for role, file, line, function in frames(failure)
+                ],
                 "traceback": whole and printable(traceback_text(failure)),
             }
     return failures

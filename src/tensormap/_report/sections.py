@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from tensormap._report.failures import GROUPS_SHOWN, by_name, exception_text, traceback_text
+from tensormap._report.failures import GROUPS_SHOWN, by_name, exception_text, frames, traceback_text
 from tensormap._report.svg import escape
 from tensormap._report.times import Times, times_by_line
 from tensormap._text import clipped, count, duration, source_text
@@ -32,8 +32,10 @@ _NAMES_LISTED, _LINES_LISTED, _TASKS_LINKED = 20, 12, 8
 def settings(analysis: Analysis) -> str:
     recording = analysis.recording
     parts = [f'method "{recording.method}"']
+    if recording.window:
+        parts.insert(0, f"window {recording.window:,}")
     if recording.workers:
-        parts = [count(recording.workers, "worker"), f"window {recording.window:,}", *parts]
+        parts.insert(0, count(recording.workers, "worker"))
     return escape(" · ".join(parts if recording.gil else [*parts, "free-threaded"]))
 
 
@@ -75,7 +77,8 @@ def _failure(tasks: list[TaskRecord], group: FailureGroup) -> str:
     task, text = tasks[first], ""
     if failure := task.failure:
         text += f'<pre class="exception">{escape(exception_text(failure))}</pre>'
-        text += _quote(f"Raised in {escape(failure.function)}", failure.file, failure.line)
+        for role, file, line, function in frames(failure):
+            text += _quote(f"{role.capitalize()} in {escape(function)}", file, line)
     text += _quote(f"Task {_links([first])} was submitted", task.file, task.line)
     if others:
         text += f"<p>{count(len(others), 'more task')} failed likewise: {_links(others)}</p>"

@@ -66,7 +66,7 @@ def summary_text(analysis: Analysis) -> str:
         parts = [fill(f"{summary.headline} {summary.subhead}")]
     parts += [fill(printable(f"{title}. {text}")) for title, text, _ in summary.findings]
     if summary.usage:
-        parts.append(times_text(summary.times))
+        parts.append(times_text(analysis, summary.times))
     return printable("\n\n".join(parts))
 
 

@@ -22,11 +22,14 @@ class Times(NamedTuple):
     runs: int
     cost: float
     cpu: float
+    measured: bool  # whether any had its CPU time measured
 
     def cells(self) -> list[str]:
         """Wall time, CPU time, and the one as a share of the other."""
         if not self.runs:
             return ["-"] * 3
+        if not self.measured:
+            return [duration(self.cost), "-", "-"]
         return [duration(self.cost), duration(self.cpu), f"{self.cpu / self.cost:.0%}"]
 
 
@@ -50,16 +53,22 @@ def _ranked(analysis: Analysis, groups: dict[object, list[int]]) -> list[Times]:
     for members in groups.values():
         runs = [task for task in map(analysis.tasks.__getitem__, members) if ran(task)]
         cost, cpu = sum(map(analysis.costs.__getitem__, members)), sum(map(cpu_time, runs))
-        rows.append(Times(analysis.tasks[members[0]].name, members, len(runs), cost, cpu))
+        name, measured = analysis.tasks[members[0]].name, any(t.cpu is not None for t in runs)
+        rows.append(Times(name, members, len(runs), cost, cpu, measured))
     return sorted(rows, key=lambda row: row.cost, reverse=True)
 
 
-def times_text(rows: list[Times]) -> str:
+def times_text(analysis: Analysis, rows: list[Times]) -> str:
+    """Native tasks go by line too: the tiles of one `tm.parallel` function all have its name."""
     table = [["name", "tasks", "wall time", "CPU time", "on the CPU"]]
     for row in rows[:_NAMES_PRINTED]:
         table.append([" ".join(shorten(row.name).split()), f"{len(row.tasks):,}", *row.cells()])
+        lines = times_by_line(analysis, row) if analysis.tasks[row.tasks[0]].native else []
+        for part in lines[:_NAMES_PRINTED] if len(lines) > 1 else ():
+            line = analysis.tasks[part.tasks[0]].line
+            table.append([f"  line {line}", f"{len(part.tasks):,}", *part.cells()])
     width = max(len(cells[0]) for cells in table)
-    lines = [name.ljust(width) + "".join(f"{cell:>12}" for cell in rest) for name, *rest in table]
+    text = [name.ljust(width) + "".join(f"{cell:>12}" for cell in rest) for name, *rest in table]
     if len(rows) > _NAMES_PRINTED:
-        lines.append(f"and {count(len(rows) - _NAMES_PRINTED, 'other name')}")
-    return "\n".join(lines)
+        text.append(f"and {count(len(rows) - _NAMES_PRINTED, 'other name')}")
+    return "\n".join(text)

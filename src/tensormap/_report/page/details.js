@@ -48,8 +48,7 @@ function failureDetails(task) {
   if (!failure) return [];
   return [
     element("pre", { class: "exception" }, failure.text),
-    paragraph("Raised in ", userText(failure.function), " at ", sourceLine(failure.source)),
-    codeBlock(data.code[failure.source]),
+    failure.frames.map(([role, name, source]) => [paragraph(`${role} in `, userText(name), " at ", sourceLine(source)), codeBlock(data.code[source])]),
     failure.traceback && element("details", {}, element("summary", {}, "Traceback"), codeBlock(failure.traceback)),
   ];
 }
