@@ -1,7 +1,7 @@
 """Blocked Cholesky factorisation, in place: the lower triangle of `a` becomes L.
 
-The tiles are plain slices of one matrix. `@` and `np.linalg` release the GIL; SciPy's low-level
-BLAS wrappers do not.
+The tiles are plain slices of one matrix. All later work waits for a column's `factor` and `solve`,
+so those have priority.
 """
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 import tensormap as tm
 
 
-@tm.task
+@tm.task(priority=2)
 def factor(diagonal: tm.InOut):
     diagonal[...] = np.linalg.cholesky(diagonal)
 
 
-@tm.task
+@tm.task(priority=1)
 def solve(diagonal: tm.In, below: tm.InOut):
     below[...] = np.linalg.solve(diagonal, below.T).T
 
@@ -31,7 +31,7 @@ def make(n=4608):
 
 
 def run(a, tile=384):
-    blocks = [slice(start, start + tile) for start in range(0, len(a), tile)]
+    blocks = [t.inner[0] for t in tm.tiles(len(a), tile)]
     while blocks:
         k, *blocks = blocks
         factor(a[k, k])

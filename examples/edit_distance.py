@@ -36,10 +36,10 @@ def make(n=16384):
 
 
 def run(a, b, table, tile=1280):
-    for i in range(0, len(a), tile):
-        for j in range(0, len(b), tile):
-            block = table[i : i + tile + 1, j : j + tile + 1]
-            fill(a[i : i + tile], b[j : j + tile], block[0], block[1:, 0], block[1:, 1:])
+    for t in tm.tiles((len(a), len(b)), tile):
+        i, j = t.inner
+        block = table[i.start : i.stop + 1, j.start : j.stop + 1]
+        fill(a[i], b[j], block[0], block[1:, 0], block[1:, 1:])
 
 
 if __name__ == "__main__":

@@ -30,8 +30,8 @@ def make(n=4096):
 def run(a, b, steps=20, band=256):
     """After an even number of steps the result is in `a`."""
     for _ in range(steps):
-        for top in range(0, len(a) - 2, band):
-            relax(a[top : top + band + 2], b[1:-1, 1:-1][top : top + band])
+        for t in tm.tiles(len(a), band, halo=1):
+            relax(a[t.outer], b[t.outer][1:-1, 1:-1])
         a, b = b, a
 
 

@@ -30,8 +30,8 @@ def run(u, sweeps=10, band=128):
         for i, j in RED_THEN_BLACK:
             starts = (i, j), (i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1)
             quarters = [u[top : top + n : 2, left : left + n : 2] for top, left in starts]
-            for row in range(0, n // 2, band):
-                relax(*(quarter[row : row + band] for quarter in quarters))
+            for t in tm.tiles(n // 2, band):
+                relax(*(quarter[t.inner] for quarter in quarters))
 
 
 if __name__ == "__main__":

@@ -47,6 +47,25 @@ def attention(cache, states):
     return states
 
 
+def kmeans(points, centres):
+    for _ in range(3):
+        nearest = np.linalg.norm(points[:, None] - centres, axis=2).argmin(axis=1)
+        centres = np.array([points[nearest == k].mean(axis=0) for k in range(len(centres))])
+    return centres
+
+
+def wave(height, speed):
+    for _ in range(5):
+        u = np.pad(height, 1, mode="edge")
+        speed += (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * height) / 4
+        height += speed
+    return height
+
+
+def covariance(samples, _):
+    return np.cov(samples.T)
+
+
 ATTENTION = {"sequences": 3, "steps": 5, "page": 8, "heads": 2, "group": 2, "width": 4}
 # name: (arguments of make, arguments of run, the answer from the arrays, the plain algorithm)
 EXAMPLES = {
@@ -55,6 +74,9 @@ EXAMPLES = {
     "cholesky": ({"n": 50}, {"tile": 8}, np.tril, np.linalg.cholesky),
     "edit_distance": ({"n": 45}, {"tile": 7}, lambda a, b, table: table, edit_distance),
     "paged_attention": (ATTENTION, {}, lambda cache, states: states, attention),
+    "kmeans": ({"n": 200, "k": 4}, {"steps": 3, "tile": 30}, lambda _, centres: centres, kmeans),
+    "wave_solver": ({"n": 25}, {"steps": 5, "band": 4}, lambda height, _: height, wave),
+    "stream": ({"n": 100, "columns": 5}, {"block": 9}, lambda _, result: result, covariance),
 }
 
 
@@ -62,6 +84,7 @@ def test_every_example_is_listed():
     assert {path.stem for path in FOLDER.glob("*.py")} == set(EXAMPLES)
 
 
+@pytest.mark.filterwarnings("error::tensormap.RaceWarning", "error::tensormap.PerformanceWarning")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example(name):
     if name == "edit_distance":
@@ -81,3 +104,18 @@ def test_example(name):
     with tm.capture() as graph:
         module["run"](*arrays, **options)
     assert graph.parallelism() > 1.8
+
+
+@pytest.mark.parametrize("kind", ["mapped", "HDF5"])
+def test_the_stream_reads_a_file_within_a_small_limit(kind, tmp_path):
+    module = runpy.run_path(str(FOLDER / "stream.py"))
+    samples, result = module["make"](n=2000, columns=8)
+    if kind == "mapped":
+        np.save(tmp_path / "samples.npy", samples)
+        source = np.load(tmp_path / "samples.npy", mmap_mode="r")
+    else:
+        source = pytest.importorskip("h5py").File(tmp_path / "samples.h5", "w")
+        source = source.create_dataset("samples", data=samples)
+    with tm.Runtime(4, max_bytes=20_000):
+        module["run"](source, result, block=100)
+    np.testing.assert_allclose(result, np.cov(samples.T), atol=1e-9)
