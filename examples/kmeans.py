@@ -41,6 +41,4 @@ if __name__ == "__main__":
     points, centres = make()
     with tm.Runtime():
         run(points, centres)
-    print(
-        f"mean distance of the centres from the origin: {np.linalg.norm(centres, axis=1).mean():.3f}"
-    )
+    print(f"mean norm of the centres: {np.linalg.norm(centres, axis=1).mean():.3f}")

@@ -7,6 +7,10 @@
 #include <unistd.h>
 #endif
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace tensormap::platform {
 
 #ifdef __linux__
@@ -39,5 +43,11 @@ bool is_resident(const void*) { return true; }
 void advise_huge_pages(void*, size_t) {}
 
 #endif
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 }  // namespace tensormap::platform

@@ -252,7 +252,7 @@ def test_result_takes_futures_and_values(rt):
     assert tm.result(a) is a
 
 
-@pytest.mark.parametrize("misuse", [bool, lambda f: f == 0, lambda f: f != 0, lambda f: 1e-6 > f])
+@pytest.mark.parametrize("misuse", [bool, lambda f: f == 0, lambda f: f != 0, lambda f: f < 1e-6])
 def test_a_future_in_place_of_its_value_is_loud_once_for_each_line(rt, misuse):
     with pytest.warns(tm.RaceWarning, match=r"a future is .* tm\.result") as caught:
         [misuse(total(np.zeros(1))) for _ in range(3)]

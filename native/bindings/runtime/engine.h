@@ -91,7 +91,8 @@ class Engine {
 
   const uint64_t serial = ++last_serial_;  // unlike an address, never used again
   std::atomic<bool> closed{false};
-  std::atomic<Duration::rep> window_wait{0}, bytes_wait{0};
+  std::atomic<Duration::rep> window_wait{0};
+  Duration bytes_wait() const { return memory_.waited(); }
 
  private:
   struct Threads {
@@ -137,6 +138,7 @@ class Engine {
   Outcome execute(Task& task, const Turn& turn);
   bool must_wait(Task& task);
   void resume_producer(TaskId oldest);
+  nb::object failure_of(std::optional<TaskId> cause);
   nb::object cause_of_skipping(Task& task, const Turn& turn);
   nb::object run(Task& task, const Turn& turn);
   void end(Task& task, State state, nb::object outcome);

@@ -74,9 +74,7 @@ void start(Engine& engine, int workers, uint64_t core_mask, size_t window, std::
                {failures, thread_limits, advice, recorder, observers});
 }
 
-double seconds_of(const std::atomic<Duration::rep>& count) {
-  return std::chrono::duration<double>(Duration(count)).count();
-}
+double seconds_of(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 }  // namespace
 
@@ -116,8 +114,9 @@ void bind_engine(nb::module_ module) {
       .def_prop_ro("closed", [](Engine& engine) { return engine.closed.load(); })
       .def_prop_ro("running", &Engine::running)
       .def_prop_ro("records", &Engine::records)
-      .def_prop_ro("window_wait", [](Engine& engine) { return seconds_of(engine.window_wait); })
-      .def_prop_ro("bytes_wait", [](Engine& engine) { return seconds_of(engine.bytes_wait); });
+      .def_prop_ro("window_wait",
+                   [](Engine& engine) { return seconds_of(Duration(engine.window_wait)); })
+      .def_prop_ro("bytes_wait", [](Engine& engine) { return seconds_of(engine.bytes_wait()); });
   engine_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.attr("MOST_WORKERS") = Scheduler::kMostWorkers;
   module.def("usable_cpus", usable_cpus);

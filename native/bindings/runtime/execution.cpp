@@ -178,6 +178,11 @@ void Engine::resume_producer(TaskId oldest) {
   if (const auto parked = memory_.next_to_resume(oldest)) scheduler().resume(*parked);
 }
 
+// No object if another thread's wait has reported it meanwhile, and it holds for no task any more.
+nb::object Engine::failure_of(std::optional<TaskId> cause) {
+  return cause ? dict_item(parts_.failures.ptr(), nb::int_(*cause).ptr()) : nb::object();
+}
+
 // The failure that the task must be skipped for, or no object.
 nb::object Engine::cause_of_skipping(Task& task, const Turn& turn) {
   const Call& call = task.held.work->call;
@@ -185,7 +190,7 @@ nb::object Engine::cause_of_skipping(Task& task, const Turn& turn) {
   if (!cause && call.reductions.is_valid() && scheduler().has_failures()) {
     cause = scheduler().cause_for(fold_accesses(call), task.id);
   }
-  if (cause) return parts_.failures[nb::int_(*cause)];
+  if (nb::object failure = failure_of(cause); failure.is_valid()) return failure;
   // A future whose failure was reported already makes its consumer fail, so that it is not lost.
   nb::object earliest;
   for (const Late& late : call.reach.late) {
@@ -276,10 +281,11 @@ Outcome Engine::run_fold(void* argument, const Turn& turn) {
       return;
     }
     const auto fold = [&] { return runtime_hooks.fold(work.call.reductions); };
-    nb::object outcome = turn.cause ? nb::object(engine.parts_.failures[nb::int_(*turn.cause)])
-                                    : exception_of([&] { work.surroundings.run(fold); });
+    nb::object outcome = engine.failure_of(turn.cause);
+    const bool is_skipped = outcome.is_valid();
+    if (!is_skipped) outcome = exception_of([&] { work.surroundings.run(fold); });
     if (!outcome.is_valid()) return;
-    task.ended = turn.cause ? State::skipped : State::failed;
+    task.ended = is_skipped ? State::skipped : State::failed;
     engine.spoil(task, turn.id, task.ended, std::move(outcome));
     for (Observer* observer : engine.observers_) observer->changed_outcome(task);
   });

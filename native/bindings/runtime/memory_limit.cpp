@@ -3,9 +3,12 @@
 #include <mutex>
 
 #include "bindings/runtime/host.h"
+#include "platform/pages.h"
 
 namespace tensormap::bindings {
 namespace {
+
+constexpr uint64_t kLeastTrim = 1 << 20;
 
 // The object whose death frees a view's memory, and that memory's size.
 std::pair<PyObject*, uint64_t> memory_of(const Touch& touch) {
@@ -82,7 +85,7 @@ class Census {
 }  // namespace
 
 void MemoryLimit::set_limit(uint64_t bytes, size_t window) {
-  limit_ = bytes;
+  limit_ = bytes - bytes / 8;  // the rest is for memory that is freed and not yet given back
   smallest_ = bytes / 16 / window;
 }
 
@@ -121,7 +124,7 @@ void MemoryLimit::discharge(Task& task) {
     const auto found = entries_.find(owner);
     if (--found->second.users > 0) continue;
     touched_ -= found->second.bytes;
-    if (found->second.alone) alone_ -= found->second.bytes;
+    if (found->second.alone) alone_ -= found->second.bytes, freed_ += found->second.bytes;
     entries_.erase(found);
   }
   charged.clear();
@@ -144,6 +147,11 @@ uint64_t MemoryLimit::new_bytes(const Task& task) {
 bool MemoryLimit::is_over(uint64_t more, const Tasks& live) {
   if (!exceeds(more) && added_ > limit_ / 32 && touched_ + std::min(more, limit_ / 2) > limit_) {
     take_census(live);
+  }
+  // Or each worker's heap would stay as large as the limit, once it had been the one to load.
+  if (alone_ > limit_ / 2 && freed_ > std::max(limit_ / 16, kLeastTrim)) {
+    freed_ = 0;
+    platform::trim_heap();
   }
   return exceeds(more);
 }
@@ -177,9 +185,11 @@ void MemoryLimit::take_census(const Tasks& live) {
 
 void MemoryLimit::wait_for_release(Duration timeout) {
   const uint64_t seen = releases_;
+  const Instant start = Clock::now();
   has_waiter_ = true;
   without_gil([&] { released_.wait(timeout, [&] { return releases_ != seen || alone_ == 0; }); });
   has_waiter_ = false;
+  if (!has_parked_) waited_ += (Clock::now() - start).count();
 }
 
 void MemoryLimit::start_producing(Task& task) {
@@ -200,6 +210,7 @@ void MemoryLimit::stop_producing(Task& task) {
 
 void MemoryLimit::park(TaskId task) {
   std::lock_guard guard(lock_);
+  if (parked_.empty()) parked_since_ = Clock::now();
   parked_.insert(task);
   has_parked_ = true;
 }
@@ -210,6 +221,7 @@ std::optional<TaskId> MemoryLimit::next_to_resume(TaskId oldest) {
     return std::nullopt;
   const TaskId task = parked_.extract(parked_.begin()).value();
   has_parked_ = !parked_.empty();
+  if (parked_.empty()) waited_ += (Clock::now() - parked_since_).count();
   return task;
 }
 

@@ -44,6 +44,8 @@ class MemoryLimit {
   std::optional<TaskId> next_to_resume(TaskId oldest);
   bool has_parked() const { return has_parked_; }
 
+  Duration waited() const { return Duration(waited_); }  // by `submit`, or by some producer
+
  private:
   struct Entry {
     uint64_t bytes;
@@ -61,12 +63,15 @@ class MemoryLimit {
   uint64_t smallest_ = 0;  // a full window of smaller arrays is a small part of the limit
   std::atomic<uint64_t> touched_{0}, alone_{0};
   std::atomic<uint64_t> added_{0};  // since the last census
+  std::atomic<uint64_t> freed_{0};  // since the heap was last trimmed
   std::atomic<uint64_t> last_result_{0}, producing_{0}, releases_{0};
   std::atomic<bool> has_parked_{false}, has_waiter_{false};
+  std::atomic<Duration::rep> waited_{0};
   Signal released_;
   SpinLock lock_;  // guards these, and each task's `charged`
   std::unordered_map<PyObject*, Entry> entries_;
   std::set<TaskId> parked_;
+  Instant parked_since_;
 };
 
 }  // namespace tensormap::bindings

@@ -226,9 +226,7 @@ void Engine::wait_for_bytes(const Task& task) {
   while (memory_.is_over(memory_.new_bytes(task), [&] { return live(); })) {
     require_open("submit");
     for (Observer* observer : observers_) observer->waiting_for_room();
-    const Instant start = Clock::now();
     memory_.wait_for_release(kSignalCheck);
-    bytes_wait += (Clock::now() - start).count();
     check_signals();
   }
 }

@@ -1,5 +1,6 @@
 """Turns the native recorder's log into the records that a Graph reads."""
 
+import os
 import sys
 import traceback
 import warnings
@@ -21,6 +22,7 @@ from tensormap._recording import (
 )
 
 RECORD_LIMIT = 250_000
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 # An argument as it is logged: its name, its mode, whether it was marked, how it was reached, its
 # allocation, and its layout. That is bytes for a plain array, since a tensor is slow to build, and
@@ -43,9 +45,12 @@ def _layout_of(view: Any) -> LogicalTensor | Region:
 
 def _describe_error(error: BaseException) -> Failure:
     summary = traceback.TracebackException.from_exception(error)
-    last = summary.stack[-1] if summary.stack else None
-    where = (last.filename, last.lineno or 0, last.name) if last else ("", 0, "")
-    return Failure(type(error).__name__, str(summary), *where, "".join(summary.format()))
+    frames = [(each.filename, each.lineno or 0, each.name) for each in summary.stack]
+    frames = (
+        [each for each in frames if not each[0].startswith(_PACKAGE)] or frames or [("", 0, "")]
+    )
+    text = "".join(summary.format())
+    return Failure(type(error).__name__, str(summary), *frames[-1], text, through=frames[0])
 
 
 def _say_full(limit: int) -> None:
