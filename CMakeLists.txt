@@ -42,6 +42,7 @@ find_package(Threads REQUIRED)
 
 # The layers, with no Python in them. The library and the extension each link their own copy.
 file(GLOB core_sources CONFIGURE_DEPENDS native/platform/*.cpp native/scheduler/*.cpp)
+list(REMOVE_ITEM core_sources ${map_sources})
 add_library(tensormap_core STATIC ${core_sources})
 target_link_libraries(tensormap_core PUBLIC tensormap_options tensormap_map Threads::Threads)
 add_subdirectory(native/kernels)

@@ -26,7 +26,7 @@ Pair = tuple[tm.LogicalTensor, tm.LogicalTensor]
 def timer() -> Path:
     """map_timer.cpp, compiled as the library is, unless it is up to date."""
     program = ROOT / "build" / "map_timer"
-    sources = [ROOT / "benchmarks/map_timer.cpp"]
+    sources = [ROOT / "benchmarks/map_timer.cpp", ROOT / "native/platform/pages.cpp"]
     sources += [*ROOT.glob("native/layout/*.cpp"), *ROOT.glob("native/map/*.cpp")]
     names = "error", "guard", "map", "tensor", "view"
     sources += [ROOT / f"native/capi/{name}.cpp" for name in names]

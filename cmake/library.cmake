@@ -1,5 +1,5 @@
 # libtensormap, the whole C API.
-file(GLOB capi_sources CONFIGURE_DEPENDS native/capi/*.cpp)
+file(GLOB_RECURSE capi_sources CONFIGURE_DEPENDS native/capi/*.cpp)
 list(REMOVE_ITEM capi_sources ${map_sources})
 add_library(tensormap SHARED ${capi_sources} $<TARGET_OBJECTS:tensormap_map>)
 add_library(tensormap::tensormap ALIAS tensormap)

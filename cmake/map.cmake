@@ -1,5 +1,6 @@
 # tensormap::map: views, tensors and the map, with their C API, as a static library with no threads.
-file(GLOB map_sources CONFIGURE_DEPENDS native/layout/*.cpp native/map/*.cpp)
+file(GLOB map_sources CONFIGURE_DEPENDS native/layout/*.cpp native/map/*.cpp
+  native/platform/pages.cpp)
 foreach(name error guard map tensor view)
   list(APPEND map_sources ${PROJECT_SOURCE_DIR}/native/capi/${name}.cpp)
 endforeach()

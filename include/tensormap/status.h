@@ -11,10 +11,12 @@ extern "C" {
 typedef enum tm_status {
   TM_OK = 0,
   TM_INVALID_ARGUMENT = 1,
-  TM_OVERFLOW = 2,   /* a size or an offset does not fit 64 bits */
-  TM_MAP_FULL = 3,   /* a map of fixed capacity has no room; nothing changed */
-  TM_NO_MEMORY = 4,  /* memory or threads ran out */
-  TM_WRONG_STATE = 5 /* the call is not allowed here or now */
+  TM_OVERFLOW = 2,    /* a size or an offset does not fit 64 bits */
+  TM_MAP_FULL = 3,    /* a map of fixed capacity has no room; nothing changed */
+  TM_NO_MEMORY = 4,   /* memory or threads ran out */
+  TM_WRONG_STATE = 5, /* the call is not allowed here or now */
+  TM_TASK_FAILED = 6, /* the wait is over, but a task failed */
+  TM_FILE_ERROR = 7
 } tm_status;
 
 /* Why the calling thread's last failed call failed; "" if none has. Valid until its next call. */

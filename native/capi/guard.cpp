@@ -15,6 +15,8 @@ tm_status status_of_exception(const char* operation) noexcept {
   };
   try {
     throw;
+  } catch (const StatusError& error) {
+    return fail(error.status, error.what());
   } catch (const std::invalid_argument& error) {
     return fail(TM_INVALID_ARGUMENT, error.what());
   } catch (const std::overflow_error& error) {

@@ -2,11 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "tensormap/status.h"
 
 namespace tensormap {
+
+// An error that names its own status.
+struct StatusError : std::runtime_error {
+  StatusError(tm_status code, const std::string& cause) : std::runtime_error(cause), status(code) {}
+  tm_status status;
+};
 
 // Inside a catch block: sets tm_last_error() to "operation: cause" and gives the status.
 //   std::invalid_argument  TM_INVALID_ARGUMENT      std::logic_error  TM_WRONG_STATE

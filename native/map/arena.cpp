@@ -1,10 +1,10 @@
 #include "map/arena.h"
 
-#include <sys/mman.h>
-
 #include <functional>
 #include <memory>
 #include <new>
+
+#include "platform/pages.h"
 
 namespace tensormap {
 namespace {
@@ -15,7 +15,7 @@ std::align_val_t alignment_for(size_t bytes) {
 
 void* from_heap(size_t bytes) {
   void* memory = operator new(bytes, alignment_for(bytes));
-  if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+  if (bytes >= kHugePage) platform::advise_huge_pages(memory, bytes);
   return memory;
 }
 
