@@ -14,7 +14,8 @@
 extern "C" {
 #endif
 
-/* Every shape has `ndims` entries, and data is dense. The host uses no scratch. */
+/* Every shape has `ndims` entries, and data is dense. Only a program built with
+ * `tensormap info --dsp` has its scratch checked and overwritten. */
 typedef struct Parameter {
   void *tile_data0, *tile_data1, *tile_data2; /* scratch, dy_size elements each */
   int* large_shape;                           /* of the input with more elements */

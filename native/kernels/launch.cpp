@@ -50,36 +50,16 @@ void Launch::serve(int core, const std::function<void()>& body) {
   body();
   this_launch = nullptr;
   const std::lock_guard lock(mutex_);
-  running_ &= ~(1u << core);
-  break_deadlock();
-}
-
-bool Launch::meet(Barrier barrier) {
-  const uint32_t me = 1u << this_core;
-  std::unique_lock lock(mutex_);
-  barriers_[this_core] = barrier;
-  waiting_ |= me;
-  stranded_ &= ~me;
-  uint32_t here = 0;
-  for (int core = 0; core < kCores; ++core) {
-    if (barriers_[core] == barrier) here |= waiting_ & 1u << core;
-  }
-  if (std::popcount(here) >= barrier.cores) release(here);
-  break_deadlock();
-  released_.wait(lock, [&] { return !(waiting_ & me); });
-  return !(stranded_ & me);
-}
-
-void Launch::release(uint32_t cores) {
-  waiting_ &= ~cores;
+  barriers_.finish(core);
   released_.notify_all();
 }
 
-void Launch::break_deadlock() {
-  if (!waiting_ || waiting_ != running_) return;
-  deadlocked_ = true;
-  stranded_ |= waiting_;
-  release(waiting_);
+bool Launch::meet(Barrier barrier) {
+  std::unique_lock lock(mutex_);
+  barriers_.arrive(this_core, barrier);
+  if (!barriers_.waiting(this_core)) released_.notify_all();
+  released_.wait(lock, [&] { return !barriers_.waiting(this_core); });
+  return !barriers_.stranded(this_core);
 }
 
 void Launch::report(const char* error) {

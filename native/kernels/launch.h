@@ -7,6 +7,8 @@
 #include <mutex>
 #include <vector>
 
+#include "kernels/barriers.h"
+
 namespace tensormap::kernels {
 
 // The set bits, ascending.
@@ -15,20 +17,13 @@ std::vector<int> cores_in(uint32_t mask);
 int rank_in(uint32_t mask, int core);
 
 // There are at most 32 cores, often more than there are CPUs, and they meet a few times for each
-// kernel. So one mutex guards everything and a waiting core sleeps. That also makes a deadlock
-// plain to see: every core that has not finished is waiting.
+// kernel. So one mutex guards everything and a waiting core sleeps.
 class Launch {
  public:
-  static constexpr int kCores = 32;
+  static constexpr int kCores = Barriers::kCores;
+  using Barrier = Barriers::Barrier;
 
-  // Cores meet if they name equal barriers.
-  struct Barrier {
-    int64_t id;
-    int cores;
-    bool operator==(const Barrier&) const = default;
-  };
-
-  explicit Launch(uint32_t mask) : mask_(mask), running_(mask) {}
+  explicit Launch(uint32_t mask) : mask_(mask), barriers_(mask) {}
 
   // Runs `body` on every core and waits. If a thread cannot be started it throws, and none has run.
   void run(const std::function<void()>& body);
@@ -48,19 +43,16 @@ class Launch {
   // Keeps the first error. The two accessors are for when run() has returned.
   void report(const char* error);
   const char* first_error() const { return first_error_; }
-  bool deadlocked() const { return deadlocked_; }
+  bool deadlocked() const { return barriers_.deadlocked(); }
 
  private:
   void serve(int core, const std::function<void()>& body);
-  void release(uint32_t cores);
-  void break_deadlock();
 
   const uint32_t mask_;
   std::mutex mutex_;
   std::condition_variable released_;
-  uint32_t running_, waiting_ = 0, stranded_ = 0;  // sets of cores
-  bool all_started_ = false, deadlocked_ = false;
-  Barrier barriers_[kCores] = {};  // where each waiting core is
+  Barriers barriers_;
+  bool all_started_ = false;
   void* mailboxes_[kCores] = {};
   char first_error_[512] = "";
 };

@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from capi.building import CC, CXX, ROOT, STRICT, compile_c, info, installed, run
 
 EXAMPLES = sorted((ROOT / "examples" / "c").glob("*.c"))
+FIRST_HEADERS = Path(__file__).parent / "release_0_1"  # as released; never change them
 
 MAP_OUTPUT = """\
 task 0 follows nothing
@@ -31,6 +33,10 @@ SYMBOLS = {
     *("tm_map_buffer_size", "tm_map_create_in", "tm_view_of", "tm_tensor_bounds"),
     *("tm_tensor_init", "tm_tensor_view", "tm_tensor_reshape", "tm_tensor_transpose"),
     *("tm_tensor_clone", "tm_tensor_contiguous"),
+    *("tm_runtime_create_with", "tm_runtime_submit_task", "tm_runtime_complete"),
+    *("tm_runtime_open_scope", "tm_runtime_close_scope", "tm_runtime_alloc"),
+    *("tm_runtime_begin_capture", "tm_runtime_end_capture", "tm_runtime_replay"),
+    *("tm_graph_destroy", "tm_runtime_save_trace", "tm_dsp_run", "tm_dsp_note_types"),
 }
 
 
@@ -43,6 +49,33 @@ def check_example(program):
 @pytest.mark.parametrize("source", EXAMPLES, ids=lambda path: path.name)
 def test_examples_build_with_the_printed_flags(source, tmp_path):
     check_example(compile_c(source, tmp_path / source.stem))
+
+
+@pytest.mark.parametrize("name", ["map", "runtime", "div_grad_private", "div_grad_shared"])
+def test_programs_built_with_the_first_releases_headers_run(name, tmp_path):
+    source, program = ROOT / f"examples/c/{name}.c", tmp_path / name
+    run(*CC, source, f"-I{FIRST_HEADERS}", *shlex.split(info("--libs")), "-o", program)
+    check_example(program)
+
+
+def test_the_first_releases_structs_keep_their_layout(tmp_path):
+    text = re.sub(
+        r"/\*.*?\*/", "", "".join(map(Path.read_text, FIRST_HEADERS.rglob("*.h"))), flags=re.S
+    )
+    values = re.findall(r"\b(TM_\w+) = ", text)
+    for body, name in re.findall(r"typedef struct \w+ {(.*?)} (\w+);", text, re.S):
+        values += [
+            f"offsetof({name}, {field})" for field in re.findall(r"(\w+)(?:\[\w+])?[,;]", body)
+        ]
+        values += [f"sizeof({name})"]
+    assert len(values) > 60
+    lines = [
+        f"#include <{name}.h>" for name in ("stdio", "tensormap/tensormap", "tensormap/div_grad")
+    ]
+    lines += ["int main(void) {", *(f'printf("{v} %d\\n", (int){v});' for v in values), "}\n"]
+    (tmp_path / "main.c").write_text("\n".join(lines))
+    run(*CC, tmp_path / "main.c", f"-I{FIRST_HEADERS}", "-o", tmp_path / "first")
+    assert run(compile_c(tmp_path / "main.c", tmp_path / "now")) == run(tmp_path / "first")
 
 
 def test_examples_build_with_cmake(tmp_path):
@@ -83,7 +116,8 @@ def test_the_map_embeds_in_a_c_project_with_no_threads(line, tmp_path):
 
 
 def test_the_manuals_programs_build_and_run(tmp_path):
-    programs = re.findall(r"```c\n(#include.*?)```", (ROOT / "docs/c-api.md").read_text(), re.S)
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/c-*.md"))
+    programs = re.findall(r"```c\n(#include.*?)```", pages, re.S)
     assert programs
     for text in programs:
         (tmp_path / "main.c").write_text(text)

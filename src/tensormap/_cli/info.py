@@ -16,15 +16,24 @@ from tensormap._native.runtime import usable_cpus
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cflags", action="store_true", help="print the compiler's flags")
     parser.add_argument("--libs", action="store_true", help="print the linker's flags")
+    parser.add_argument(
+        "--dsp", action="store_true", help="with --cflags or --libs: for unedited DSP programs"
+    )
     parser.add_argument("--cmake-dir", action="store_true", help="print the CMake package's folder")
 
 
 def main(args: argparse.Namespace) -> int:
     # Beside the extension: in an editable install the Python source is somewhere else.
     root = Path(_native.__file__).parent
-    flags = [f"-I{root / 'include'}"] if args.cflags else []
-    if args.libs:
-        flags += [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}", "-ltensormap"]
+    cflags = [f"-I{root / 'include'}"]
+    libs = [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}", "-ltensormap"]
+    if args.dsp:
+        if not (args.cflags or args.libs):
+            print("tensormap: --dsp needs --cflags, --libs or both", file=sys.stderr)
+            return 2
+        cflags += ["-include", "tensormap/dsp.h"]
+        libs += ["-lm", "-Wl,--wrap=main"]
+    flags = cflags * args.cflags + libs * args.libs
     if flags:
         print(shlex.join(flags))
     if args.cmake_dir:

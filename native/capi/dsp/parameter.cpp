@@ -1,4 +1,4 @@
-#include "capi/div_grad_parameter.h"
+#include "capi/dsp/parameter.h"
 
 #include <algorithm>
 #include <stdexcept>

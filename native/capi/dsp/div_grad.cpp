@@ -1,11 +1,11 @@
 #include "tensormap/div_grad.h"
 
-#include <array>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
-#include "capi/div_grad_cores.h"
-#include "capi/div_grad_parameter.h"
+#include "capi/dsp/call.h"
+#include "capi/dsp/cores.h"
 #include "capi/error.h"
 #include "kernels/collective.h"
 #include "kernels/thread_pool.h"
@@ -15,60 +15,43 @@ namespace {
 
 using namespace kernels;
 
-struct Call {
-  DType dtype;
-  std::array<void*, kRoles> arrays;
-  const Parameter* params;
-};
+thread_local int noted_types = 0;
 
-void run(const Call& call, Team& team) {
-  const Shapes shapes(required(call.params, "params"), call.dtype);
-  constexpr const char* kNames[kRoles] = {"dy", "x1_data", "x2_data", "dx1", "dx2"};
-  DivGrad kernel{call.dtype, {}};
-  for (int role = 0; role < kRoles; ++role) {
-    kernel.operands[role] = shapes.operand(role, call.arrays[role]);
-    if (!call.arrays[role] && kernel.operands[role].size() > 0) refuse_null(kNames[role]);
-  }
-  check_inputs(kernel);
-  check_outputs(kernel);
-  div_grad(kernel, team);
-}
-
-// On a chip each core would work on the arrays that it was given, so a difference is a fault.
 void lead(std::span<const void* const> calls, Team& team) {
-  const Call& first = *static_cast<const Call*>(calls[0]);
+  const KernelCall& first = *static_cast<const KernelCall*>(calls[0]);
   for (size_t rank = 1; rank < calls.size(); ++rank) {
-    const Call& other = *static_cast<const Call*>(calls[rank]);
-    if (other.dtype == first.dtype && other.arrays == first.arrays) continue;
-    throw std::invalid_argument("logical cores 0 and " + std::to_string(rank) +
-                                " passed different arrays or types");
+    check_same_arrays(first, *static_cast<const KernelCall*>(calls[rank]), rank);
   }
-  run(first, team);
+  run_kernel(first, team);
 }
 
-void run_shared(const Call& call, int core_mask, const char* name = __builtin_FUNCTION()) {
+void run_shared(KernelCall call, int core_mask, const char* name = __builtin_FUNCTION()) {
   const auto body = [&] {
     const uint32_t mask = checked_mask(core_mask);
     Launch* const launch = Launch::current();
-    if (!launch) {
+    if (!launch && !Chip::current()) {
       PoolTeam team(cores_in(mask));
-      return run(call, team);
+      return run_kernel(call, team);
     }
-    if (const uint32_t missing = mask & ~launch->mask()) {
+    if (const uint32_t missing = mask & ~(launch ? launch->mask() : Chip::current()->mask())) {
       throw std::invalid_argument("core_mask names core " + std::to_string(cores_in(missing)[0]) +
-                                  ", which tm_launch did not start");
+                                  ", which " + (launch ? "tm_launch" : "TENSORMAP_CORE_MASK") +
+                                  " did not start");
     }
-    if (rank_in(mask, Launch::current_core()) >= 0) run_collectively(*launch, mask, &call, lead);
+    if (rank_in(mask, get_core_id()) < 0) return;
+    launch ? run_collectively(*launch, mask, &call, lead) : run_on_chip(call, mask);
   };
+  call.wrong_types = std::exchange(noted_types, 0);
   set_last_error("");
   reported(body, name);
 }
 
-void run_private(const Call& call, const char* name = __builtin_FUNCTION()) {
+void run_private(KernelCall call, const char* name = __builtin_FUNCTION()) {
   const auto body = [&] {
     PoolTeam alone({0});
-    run(call, alone);
+    run_kernel(call, alone);
   };
+  call.wrong_types = std::exchange(noted_types, 0);
   set_last_error("");
   reported(body, name);
 }
@@ -79,6 +62,9 @@ void run_private(const Call& call, const char* name = __builtin_FUNCTION()) {
 using tensormap::capi::run_private;
 using tensormap::capi::run_shared;
 using tensormap::kernels::DType;
+
+// Declared in tensormap/dsp.h, which only chip code may include.
+extern "C" TM_API void tm_dsp_note_types(int wrong) { tensormap::capi::noted_types = wrong; }
 
 void fp_div_grad_s(float* dy, float* dx1, float* dx2, float* x1_data, float* x2_data,
                    Parameter* params, int core_mask) {

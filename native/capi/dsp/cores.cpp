@@ -1,4 +1,4 @@
-#include "capi/div_grad_cores.h"
+#include "capi/dsp/cores.h"
 
 #include <bit>
 #include <stdexcept>
@@ -8,6 +8,7 @@
 #include "tensormap/div_grad.h"
 
 using namespace tensormap;
+using capi::Chip;
 using kernels::Launch;
 
 uint32_t capi::checked_mask(int core_mask) {
@@ -15,7 +16,7 @@ uint32_t capi::checked_mask(int core_mask) {
   return static_cast<uint32_t>(core_mask);
 }
 
-int get_core_id(void) { return Launch::current_core(); }
+int get_core_id(void) { return Launch::current() ? Launch::current_core() : Chip::current_core(); }
 
 int GetLogicCoreId(int core_mask, int core_id) { return kernels::rank_in(core_mask, core_id); }
 
@@ -24,9 +25,13 @@ int GetCoreNum(int core_mask) { return std::popcount(static_cast<uint32_t>(core_
 void sys_bar(int barrier_id, int core_num) {
   capi::reported([&] {
     Launch* const launch = Launch::current();
-    if (!launch || launch->meet({barrier_id, core_num})) return;
-    throw std::logic_error("barrier " + std::to_string(barrier_id) + " waits for " +
-                           std::to_string(core_num) + " cores, but not that many can reach it");
+    Chip* const chip = launch ? nullptr : Chip::current();
+    const Launch::Barrier barrier{barrier_id, core_num};
+    if (launch ? launch->meet(barrier) : !chip || chip->meet(barrier)) return;
+    std::string cause = "barrier " + std::to_string(barrier_id) + " waits for " +
+                        std::to_string(core_num) + " cores, but not that many can reach it";
+    if (chip) cause += "; TENSORMAP_CORE_MASK started " + std::to_string(GetCoreNum(chip->mask()));
+    throw std::logic_error(cause);
   });
 }
 
