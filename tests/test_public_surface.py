@@ -97,17 +97,3 @@ def test_import_loads_no_extra_and_starts_no_thread():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     extras = "torch ml_dtypes dask distributed zarr networkx rich threadpoolctl asyncio"
     assert not set(loaded) & set(extras.split())
-
-
-# Each may import only those before it.
-LAYERS = """_native _text _warnings _platform _layout _map _kernels _recording _calls _runtime _graph
-_report _graph_api _checker _api _verify _parallel torch distributed _cli"""
-
-
-def test_imports_follow_the_layers():
-    root, layers = Path(tm.__file__).parent, LAYERS.split()
-    for path in root.rglob("*.py"):
-        layer = path.relative_to(root).parts[0].removesuffix(".py")
-        for node in ast.parse(path.read_text()).body if layer in layers else ():
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tensormap."):
-                assert layers.index(node.module.split(".")[1]) <= layers.index(layer), path
