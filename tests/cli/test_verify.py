@@ -57,7 +57,7 @@ WRONG = {
         "while not a[0]: fill(a, 1)",
         "Task 'fill' (script.py:9) is submitted in only one run (late)",
     ),
-    "print": ("fill(a, 1)\nprint(time.time())\nprint(a[0])", "script.py:11 prints something"),
+    "print": ("fill(a, 1)\nfor x in time.time(), a[0]: print(x)", "script.py:10 prints something"),
     "a copy": ("fill(a, 1)\nc = a.copy()", "The global array 'c' ends different"),
     "an assertion": ("fill(a, 1)\nassert a[0], 'too early'", "AssertionError: too early"),
     "a wait for something else": (
@@ -114,6 +114,7 @@ def test_what_differs_by_chance_is_no_alarm(verify):
                 rt.submit(print, name, object())
             things = {*map(Thing, range(9))}
             rt.submit(lambda things: sum(t.data.sum() for t in things), tm.In(things))
+            rt.submit(id, a)
             rt.submit(os.path.isdir, folder).result()
             print(scale, "in", round(time.perf_counter() - start, 1), "s")
         """,
@@ -121,7 +122,7 @@ def test_what_differs_by_chance_is_no_alarm(verify):
     )
     assert (result.returncode, result.stdout.count("42 in")) == (0, 1), result.stderr
     assert result.stderr.startswith(
-        "tensormap: verified 15 tasks: the runs in order and late agree"
+        "tensormap: verified 16 tasks: the runs in order and late agree"
     )
 
 

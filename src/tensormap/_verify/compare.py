@@ -30,9 +30,8 @@ class Difference(NamedTuple):
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for two comparisons with the same first run, if they differ in the same place."""
-        if self.site.kind == "print":  # its lines are in no order, so none has a place
-            return (self.site,)
-        return self.site, self.first and self.first.position, self.items and _group(self.items[0])
+        item = _group(self.items[0]) if self.items and self.site.kind == "task" else None
+        return self.site, self.first and self.first.position, item
 
     @property
     def is_data(self) -> bool:

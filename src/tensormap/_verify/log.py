@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from tensormap._verify.digests import Digest
 
@@ -43,6 +43,13 @@ class LogWriter:
         self._file = path.open("w", encoding="utf-8", buffering=1)
         self._process, self._lock, self._positions = os.getpid(), threading.RLock(), count()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._file.close()
+
     def begin(self, site: Site, ordered: bool) -> int:
         """Note an event, and return its position."""
         position = next(self._positions)
@@ -59,7 +66,8 @@ class LogWriter:
     def _write(self, *record: Any) -> None:
         if os.getpid() == self._process:  # not in a child that the script has forked
             with self._lock:
-                self._file.write(json.dumps(record) + "\n")
+                if not self._file.closed:  # the script's `atexit` handlers come after the end
+                    self._file.write(json.dumps(record) + "\n")
 
 
 def read_log(path: Path) -> tuple[list[Event], list[str]]:

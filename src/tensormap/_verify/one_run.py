@@ -36,20 +36,18 @@ class RunOptions(NamedTuple):
 @contextmanager
 def logging_run(options: RunOptions) -> Iterator[list[Callable[[], Observer]]]:
     """Surround the script. Each of its runtimes must get an observer from each of these makers."""
-    log = LogWriter(Path(options.log))
-
-    def note_line(text: str, file: str, line: int) -> None:
-        # Tasks that are not ordered print in any order.
-        position = log.begin(Site("print", "", file, line), ordered=False)
-        log.add(position, [Item("line", of_text(text), is_data=False)])
-
     zero_new_arrays()
-    output = NotedOutput(sys.stdout, note_line)
-    sys.stdout = output
-    pace = Pace(log.note, options.late_tasks, options.patience)
-    yield [partial(Tracer, log), partial(Timing, pace)]
-    output.end_line()
-    for name, value in list(vars(sys.modules["__main__"]).items()):
-        if is_array(value):
-            position = log.begin(Site("array", name, "", 0), ordered=True)
-            log.add(position, [Item(name, of_view(value))])
+    with LogWriter(Path(options.log)) as log:
+        sys.stdout = output = NotedOutput(sys.stdout, partial(_note_line, log))
+        pace = Pace(log.note, options.late_tasks, options.patience)
+        yield [partial(Tracer, log), partial(Timing, pace)]
+        output.end_line()
+        for name, value in list(vars(sys.modules["__main__"]).items()):
+            if is_array(value):
+                position = log.begin(Site("array", name, "", 0), ordered=True)
+                log.add(position, [Item(name, of_view(value))])
+
+
+def _note_line(log: LogWriter, text: str, file: str, line: int) -> None:
+    position = log.begin(Site("print", "", file, line), ordered=False)  # tasks print in any order
+    log.add(position, [Item("line", of_text(text), is_data=False)])

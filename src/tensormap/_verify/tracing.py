@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from numpy.lib.array_utils import byte_bounds
+
 from tensormap._calls.record import Call
-from tensormap._checker.memory import is_array
+from tensormap._checker.memory import is_array, memories
 from tensormap._checker.wording import label_of
 from tensormap._native.calls import Watch
 from tensormap._native.runtime import site_of
@@ -20,6 +22,7 @@ from tensormap._verify.digests import Digest, of_text, of_value, of_view, withou
 from tensormap._verify.log import Item, LogWriter, Site
 
 RESULT = "result"
+_LIKE_AN_ADDRESS = range(2**40, 2**48)  # what `id` or a thread's identifier gives
 
 
 @dataclass
@@ -30,6 +33,7 @@ class _Task:
     items: list[Item] = field(default_factory=list)
     error: str | None = "was skipped or cancelled"
     stated: bool = False
+    places: list[range] = field(default_factory=list)  # the addresses of its views
     finished: bool = False
 
 
@@ -52,6 +56,8 @@ class Tracer(Observer):
     def running(self, future: Future[Any], call: Call) -> Iterator[None]:
         task = self._update(future, stated=call.stated)
         views = [touch for touch in call.touches if touch.is_view and touch.mode != "Reduce"]
+        extents = [memory.extent() for touch in views for memory in memories(touch.value)]
+        task.places = [range(*byte_bounds(extent)) for extent in extents]
         before = [None if touch.mode == "Out" else of_view(touch.value) for touch in views]
         watches = [(each, each.digest_now()) for each in call.watched if each.kind in _VALUES]
         task.items += _plain_arguments(call)
@@ -82,13 +88,10 @@ class Tracer(Observer):
     def finished(self, future: Future[Any]) -> None:
         task = self._update(future)
         if task.error is None and future.exception() is None:
-            # Under `touches=`, the arrays in a returned `self` are not all the task's.
-            arrays = is_array(result := future.result()) or not task.stated
-            digest = of_value(result, arrays=arrays, objects=not task.stated)
+            task.items.append(_result(future.result(), task))
         else:
             text = without_addresses(task.error or "could not be folded in")
-            digest = Digest(of_text(text).code, text[:120])
-        task.items.append(Item(RESULT, digest, after=True))
+            task.items.append(Item(RESULT, Digest(of_text(text).code, text[:120]), after=True))
         self._update(future, finished=True)
 
     def following(self, future: Future[Any], is_wait: bool) -> None:
@@ -101,6 +104,15 @@ class Tracer(Observer):
             if task.finished and task.position is not None:
                 self._log.add(task.position, self._tasks.pop(future).items)
         return task
+
+
+def _result(value: Any, task: _Task) -> Item:
+    if type(value) is int:  # a C function may return a pointer into its argument
+        value = next((f"address + {value - at.start}" for at in task.places if value in at), value)
+    # Under `touches=`, the arrays in a returned `self` are not all the task's.
+    digest = of_value(value, arrays=is_array(value) or not task.stated, objects=not task.stated)
+    is_address = type(value) is int and value in _LIKE_AN_ADDRESS
+    return Item(RESULT, digest, after=True, is_data=not is_address)
 
 
 def _plain_arguments(call: Call) -> Iterator[Item]:
