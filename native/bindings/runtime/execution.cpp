@@ -88,6 +88,7 @@ Job Engine::job_for(Task& task) {
 }
 
 Outcome Engine::run_python(void* argument, const Turn& turn) {
+  prefetch_lines(argument, sizeof(Task));
   Task& task = *static_cast<Task*>(argument);
   return task.engine->execute(task, turn);
 }
@@ -128,7 +129,8 @@ void Engine::apply_thread_limits() {
 
 Outcome Engine::execute(Task& task, const Turn& turn) {
   NestingGuard::begin_task();
-  __builtin_prefetch(task.log, 1);  // the submitter's cache has it
+  task.held.work->prefetch();
+  __builtin_prefetch(task.log, 1);
   if (limits_version_seen != limits_version_.load(std::memory_order_relaxed) ||
       modules_seen != module_count()) {
     apply_thread_limits();
@@ -204,6 +206,8 @@ nb::object Engine::cause_of_skipping(Task& task, const Turn& turn) {
 
 nb::object Engine::run(Task& task, const Turn& turn) {
   const Work& work = *task.held.work;
+  __builtin_prefetch(work.call.args.ptr(), 1);
+  work.prefetch_touches();
   for (Observer* observer : observers_) {
     observer->started(task, turn.worker, scheduler().parallel(Lane::python));
   }

@@ -11,6 +11,7 @@ namespace {
 
 // Advice is given by Python code, so it looks only at the first calls from each line.
 constexpr unsigned kAdvisedCalls = 16;
+constexpr uint64_t kTurnCheck = 4;
 constexpr size_t kMostSpareAccesses = 1024;
 
 // What a live task holds is not garbage, and scanning it took a fifth of an empty task's time.
@@ -99,7 +100,9 @@ void Engine::submit(nb::handle runtime, Task& task, PyObject* fn, Arguments argu
                     nb::handle frozen) {
   const Busy busy(*this);
   threads_->deferred.sweep();
-  if (takes_turns_ && scheduler().should_give_way(Clock::now())) {
+  // Tasks that are too short to be shared are too short to read the clock for each.
+  if (takes_turns_ && (submitted() % kTurnCheck == 0 || scheduler().parallel(Lane::python)) &&
+      scheduler().should_give_way(Clock::now())) {
     without_gil([&] { scheduler().give_way(); });
   }
   // Taken, not borrowed: a signal handler or a finalizer may submit in the midst of this call.

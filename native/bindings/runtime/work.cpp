@@ -55,13 +55,8 @@ WorkPointer new_work() {
   if (spare.empty()) return WorkPointer(new Work);
   WorkPointer work(spare.back());
   spare.pop_back();
-  if (!spare.empty()) {  // a worker's cache had it last
-    for (size_t at = 0; at < sizeof(Work); at += 64)
-      __builtin_prefetch(reinterpret_cast<char*>(spare.back()) + at, 1);
-  }
-  if (const Touch* room = work->call.reach.touches.data()) {
-    for (int i = 0; i < 4; ++i) __builtin_prefetch(reinterpret_cast<const char*>(room) + 64 * i, 1);
-  }
+  if (!spare.empty()) spare.back()->prefetch();
+  work->prefetch_touches();
   return work;
 }
 

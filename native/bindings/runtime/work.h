@@ -22,8 +22,19 @@ struct ConsumerLink {
   bool unguarded = false;  // it became a consumer after later tasks had been let through
 };
 
+[[gnu::always_inline]] inline void prefetch_lines(const void* start, size_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  for (size_t at = 0; at < bytes + 63; at += 64)
+    __builtin_prefetch(reinterpret_cast<void*>(address + at), 1);
+}
+
 struct Work {
   int traverse(visitproc visit, void* arg) const;
+
+  // The submitter and the worker take turns with it, so its lines are in the other's cache. Asking
+  // for them all at once costs one wait instead of ten.
+  void prefetch() const { prefetch_lines(this, sizeof *this); }
+  void prefetch_touches() const { prefetch_lines(call.reach.touches.data(), 4 * sizeof(Touch)); }
 
   template <class Each>
   void for_each_reach(Each each) const {
