@@ -264,3 +264,18 @@ def test_comparing_futures_with_each_other_is_quiet(rt):
     assert [first, second].index(second) == 1
     assert first not in (None, second)
     assert {first: 1}[first] == 1
+
+
+@pytest.mark.parametrize("make", [list, lambda keys: dict.fromkeys(keys, 0)])
+def test_a_large_table_is_looked_at_again_once_it_changes(rt, hold, make):
+    table, a = make(range(1000)), np.zeros(4)
+    assert [rt.submit(len, table).result() for _ in range(2)] == [1000] * 2
+    table[500] = a
+    fill(a, 1)
+    assert rt.submit(lambda t: t[500].sum(), table).result() == 4
+    table[500] = 0
+    rt.submit(lambda t, _: t[7], table, rt.submit(hold))
+    table[7] = -1
+    hold.release()
+    with pytest.raises(tm.RaceWarning, match="uses t, which changed"):
+        rt.wait()

@@ -274,10 +274,11 @@ OwnedArguments::OwnedArguments(nb::handle args, nb::handle kwargs)
   const Py_ssize_t keywords = PyDict_Size(kwargs.ptr());
   if (keywords == 0) return;
   kwnames_ = new_tuple(keywords);
-  for_each_item(kwargs.ptr(), [&](PyObject* key, PyObject* value) {
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(kwargs.ptr(), &at, &key, &value);) {
     PyTuple_SET_ITEM(kwnames_.ptr(), pointers_.size() - positional_, Py_NewRef(key));
     pointers_.push_back(value);
-  });
+  }
 }
 
 const TaskFunction* TaskFunction::of(PyObject* function) {

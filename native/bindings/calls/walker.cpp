@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/calls/tables.h"
 #include "bindings/calls/writers.h"
 #include "bindings/layout/read_view.h"
 
@@ -303,12 +304,15 @@ void Walker::settle_mode(const Holder& holder, size_t index, bool has_views, boo
 
 std::vector<Walker::Item> Walker::items_of(PyObject* container, Digest& digest, bool futures) {
   std::vector<Item> items;
-  for_each_item(readable(container).ptr(), [&](PyObject* key, PyObject* item) {
+  const nb::object all = readable(container);
+  if (const auto known = tables::recall(all.ptr())) return digest = *known, items;
+  for_each_item(all.ptr(), [&](PyObject* key, PyObject* item) {
     const auto index = static_cast<int32_t>(digest.size());
     const bool matters = Py_IS_TYPE(item, future_type) ? futures : !is_inert(item);
     if (matters) items.push_back({nb::borrow(key), nb::borrow(item), index});
     digest.add(key, item);
   });
+  if (items.empty() && options_.runtime) tables::remember(all.ptr());
   return items;
 }
 

@@ -4,14 +4,16 @@
 
 #include "bindings/calls/marks.h"
 #include "bindings/calls/objects.h"
+#include "bindings/calls/tables.h"
 
 namespace tensormap::bindings {
 namespace {
 
 uint64_t digest_of_items(PyObject* container) {
+  const nb::object all = readable(container);
+  if (const auto known = tables::recall(all.ptr())) return known->value();
   Digest digest;
-  for_each_item(readable(container).ptr(),
-                [&](PyObject* key, PyObject* item) { digest.add(key, item); });
+  for_each_item(all.ptr(), [&](PyObject* key, PyObject* item) { digest.add(key, item); });
   return digest.value();
 }
 

@@ -1,6 +1,7 @@
 // The engine's waits, Ctrl-C and its end.
 #include <algorithm>
 
+#include "bindings/calls/tables.h"
 #include "bindings/runtime/engine.h"
 
 namespace tensormap::bindings {
@@ -135,6 +136,7 @@ void Engine::stop() {
   });
   threads_->deferred.sweep_all();
   contexts.clear();
+  tables::forget_all();
   kept_.clear();
   stopped_ = true;
 }
