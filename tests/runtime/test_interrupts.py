@@ -1,8 +1,10 @@
 """Ctrl-C at every point of the runtime's own code leaves no hang, and a runtime that works."""
 
+import functools
 import itertools
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
@@ -36,6 +38,17 @@ def interrupted_at(step):
             yield state
     finally:
         sys.settrace(None)
+
+
+def in_its_own_thread(test):
+    """An exception between any two bytecodes can leave the thread's handled exception set."""
+
+    @functools.wraps(test)
+    def run(**arguments):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(test, **arguments).result()
+
+    return run
 
 
 @tm.task
@@ -90,6 +103,7 @@ def each_step():
 @pytest.mark.parametrize(
     "scenario", [submitting, waiting, waiting_for_a_failure, replaying, replaying_futures]
 )
+@in_its_own_thread
 def test_the_runtime_works_afterwards(scenario):
     with tm.Runtime(2, window=3) as rt:
         scenario(rt, np.zeros(2))()  # the rules are decided now
@@ -111,6 +125,7 @@ def test_the_runtime_works_afterwards(scenario):
 
 
 @pytest.mark.parametrize("ending", ["close", "with"])
+@in_its_own_thread
 def test_closing_again_ends_it(ending):
     limits = threadpool_info()
     for step in each_step():

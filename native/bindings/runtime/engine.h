@@ -22,7 +22,13 @@
 namespace tensormap::bindings {
 
 // How long a native wait may last before Python looks for signals.
+// Without a GIL, an object that a worker lets go of is freed by the thread that made it, when that
+// next runs Python code. So there a thread that waits runs some, and often.
+#ifdef Py_GIL_DISABLED
+inline constexpr Duration kSignalCheck = std::chrono::milliseconds(2);
+#else
 inline constexpr Duration kSignalCheck = std::chrono::milliseconds(50);
+#endif
 
 // A call that succeeds runs no Python but its own function.
 //

@@ -1,5 +1,5 @@
-// The Python functions that the runtime calls for whatever is rare. `_runtime/hooks.py` gives them,
-// and says what each does.
+// The Python functions that the runtime calls for whatever is rare. `_runtime/__init__.py` gives
+// them.
 #pragma once
 
 #include "bindings/python.h"
@@ -11,6 +11,7 @@ struct RuntimeHooks {
   nb::handle call_now, fill_in, outside_result, with_originals, announce_writes, fold;
   nb::handle captures, capture_torch, run_inside;
   nb::handle changed, unordered, limit_met, refuse_device;
+  nb::handle pass;  // does nothing
 };
 extern RuntimeHooks runtime_hooks;
 

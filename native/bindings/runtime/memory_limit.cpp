@@ -35,6 +35,15 @@ nb::object lender_of(PyObject* object) {
   return lender.is_none() ? nb::object() : lender;
 }
 
+Py_ssize_t references_to(PyObject* object) {
+#ifdef Py_GIL_DISABLED
+  // A reference that one thread has dropped counts until the object's own thread has been told.
+  const Py_ssize_t shared = _Py_atomic_load_ssize_relaxed(&object->ob_ref_shared);
+  if ((shared & _Py_REF_SHARED_FLAG_MASK) == _Py_REF_QUEUED) return Py_REFCNT(object) - 1;
+#endif
+  return Py_REFCNT(object);
+}
+
 class Census {
  public:
   // Counts the references of an object that is the tasks' alone, and of all that this makes so.
@@ -71,7 +80,7 @@ class Census {
     if (Task::is(object) && !Task::of(object).finished()) return 0;
     Count& count = self.counts_[object];
     if (!count.held.is_valid()) count.held = nb::borrow(object);
-    if (!count.alone && ++count.references == Py_REFCNT(object) - 1) {
+    if (!count.alone && ++count.references == references_to(object) - 1) {
       count.alone = true;
       self.open_.push_back(object);
     }

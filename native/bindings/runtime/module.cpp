@@ -19,7 +19,7 @@ void set_hooks(nb::kwargs given) {
                    take("outside_result"), take("with_originals"), take("announce_writes"),
                    take("fold"),           take("captures"),       take("capture_torch"),
                    take("run_inside"),     take("changed"),        take("unordered"),
-                   take("limit_met"),      take("refuse_device")};
+                   take("limit_met"),      take("refuse_device"),  take("nothing")};
 }
 
 }  // namespace

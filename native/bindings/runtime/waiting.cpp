@@ -23,7 +23,11 @@ bool Engine::block(std::optional<double> seconds, Wait wait) {
 }
 
 void Engine::check_signals() {
+#ifdef Py_GIL_DISABLED
+  if (nb::steal(PyObject_CallNoArgs(runtime_hooks.pass.ptr())).is_valid()) return;
+#else
   if (PyErr_CheckSignals() == 0) return;
+#endif
   const nb::python_error error;
   if (error.matches(PyExc_KeyboardInterrupt)) cancel_all();
   throw error;

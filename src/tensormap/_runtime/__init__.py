@@ -23,6 +23,7 @@ set_hooks(
     changed=races.changed,
     unordered=races.unordered,
     limit_met=races.limit_met,
+    nothing=lambda: None,
 )
 
 _package = os.path.dirname(os.path.dirname(inline.call_now.__code__.co_filename))
