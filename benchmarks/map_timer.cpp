@@ -221,7 +221,7 @@ void time_derived_lookups(int64_t side) {
   const auto time = [&](auto view_at) {
     std::printf("%g ", best_time(queries.size(), [&] {
                   for (const auto& [row, column] : queries) {
-                    const tm_view view = view_at(row, column);
+                    const tm_view& view = view_at(row, column);
                     uint64_t found;
                     size_t count;
                     must(tm_map_lookup_all(map.get(), &view, &found, 1, &count));
@@ -229,10 +229,11 @@ void time_derived_lookups(int64_t side) {
                   }
                 }));
   };
-  time([&](int64_t row, int64_t column) {  // worked out by hand, with no history
-    tm_view view = tm_array(matrix.base, 2, shape, matrix.strides, 4);
-    view.offset = 16 * (row * matrix.strides[0] + column * matrix.strides[1]);
-    return view;
+  // Worked out by hand, with no history.
+  tm_view ready = tm_array(matrix.base, 2, shape, matrix.strides, 4);
+  time([&](int64_t row, int64_t column) -> const tm_view& {
+    ready.offset = 16 * (row * matrix.strides[0] + column * matrix.strides[1]);
+    return ready;
   });
   time(derive);
 }

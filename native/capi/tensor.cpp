@@ -329,7 +329,7 @@ tm_status tm_tensor_bounds(const tm_tensor* t, int64_t* first, int64_t* last) {
 }
 
 tm_view tm_view_of(const tm_tensor* t) {
-  if (!t || !is_tensor(*t)) return tm_array(nullptr, -1, nullptr, nullptr, 0);
+  if (!t || !is_tensor(*t)) return {nullptr, 0, 0, 0, 0, -1, 0, nullptr, nullptr, nullptr};
   // A copy's steps still point into the original. Threads that share the copy may all find that,
   // so the repair is atomic, and only one of them writes.
   for (int i = 0; i < t->steps; ++i) {
@@ -341,10 +341,8 @@ tm_view tm_view_of(const tm_tensor* t) {
   }
   // Null data would name a logical storage, where a device's address 0 is meant.
   const bool at_zero = !t->base;
-  tm_view view = tm_array(at_zero ? reinterpret_cast<void*>(1) : t->base, t->ndim, t->shape,
-                          t->strides, t->itemsize);
-  view.offset = t->offset - at_zero;
-  view.steps = t->steps;
-  view.history = t->history_;
-  return view;
+  const void* const data = at_zero ? reinterpret_cast<void*>(1) : t->base;
+  // Built in the caller's memory: a copy would have to wait for these stores.
+  return {data,    0,        0,        t->offset - at_zero, t->itemsize,
+          t->ndim, t->steps, t->shape, t->strides,          t->history_};
 }
