@@ -3,6 +3,7 @@
 import functools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -149,3 +150,15 @@ def test_what_cannot_be_reduced_is_refused_by_name(rt, make, kind, message):
     a = np.zeros(2)
     with pytest.raises(kind, match=message):
         rt.submit(print, make(a))
+
+
+def test_threads_that_reduce_through_a_tiny_window_and_limit_all_finish():
+    total = np.zeros(64)
+
+    def submit_some(_):
+        for _ in range(100):
+            rt.submit(np.copyto, tm.Reduce(total), 1)
+
+    with tm.Runtime(2, window=1, max_bytes=1) as rt, ThreadPoolExecutor(3) as threads:
+        list(threads.map(submit_some, range(3)))
+    assert (total == 300).all()

@@ -168,8 +168,9 @@ bool Engine::must_wait(Task& task) {
   if (!produces || python_lane_only_) return false;
   if (memory_.may_be_over() && memory_.is_over(memory_.expected_bytes(), [&] { return live(); })) {
     // The oldest task never waits, and `unlink` resumes whichever becomes the oldest.
+    // Nor may a task keep the place in the window that the oldest one's fold is waiting for.
     std::lock_guard guard(live_lock_);
-    if (oldest_ != &task) return memory_.park(task.id), true;
+    if (oldest_ != &task && !oldest_->awaits_fold) return memory_.park(task.id), true;
   }
   memory_.start_producing(task);
   if (memory_.has_parked()) resume_producer(kNoTask);

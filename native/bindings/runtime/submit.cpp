@@ -186,6 +186,7 @@ bool Engine::enqueue(nb::handle runtime, Task& task, Needs& needs) {
   const std::vector<Access> fold = folds ? fold_accesses(work.call) : std::vector<Access>();
   const auto accepted = [&](TaskId id) {
     task.id = task.last_id = id;
+    task.awaits_fold = folds;
     link(runtime, task, needs);
     if (folds) ++folds_to_submit_;
   };
@@ -204,7 +205,11 @@ bool Engine::enqueue(nb::handle runtime, Task& task, Needs& needs) {
 // has the targets among its accesses. Once the first is in, nothing may keep the second out.
 void Engine::enqueue_fold(Task& task, std::span<const Access> accesses) {
   const Job job{run_fold, &task, Lane::python, INT32_MAX};
-  const auto accepted = [&](TaskId id) { task.last_id = id; };
+  const auto accepted = [&](TaskId id) {
+    std::lock_guard guard(live_lock_);
+    task.last_id = id;
+    task.awaits_fold = false;
+  };
   while (scheduler().try_submit(job, accesses, {&task.id, 1}, {}, accepted) !=
          Submitted::accepted) {
     report_errors([&] {

@@ -63,11 +63,12 @@ struct Task {
   std::atomic<bool> abandoned;  // by Ctrl-C, whose cancellations spoil nothing
   State ended;                  // how its run ended, which `state` shows once it is published
   Lane lane;
-  bool kept;       // by a capture, to be run again
-  bool linked;     // among the live tasks, which a replay's are not
-  bool observed;   // the observers have let it start
-  bool producing;  // it runs, and max_bytes expects a result of it
-  uint16_t width;  // the workers that it takes, if it asked for some
+  bool kept;         // by a capture, to be run again
+  bool linked;       // among the live tasks, which a replay's are not
+  bool observed;     // the observers have let it start
+  bool producing;    // it runs, and max_bytes expects a result of it
+  bool awaits_fold;  // it has reductions, and their job is not in the scheduler yet
+  uint16_t width;    // the workers that it takes, if it asked for some
   TaskId id;
   TaskId last_id;          // that of its fold, if it has reductions; or else `id`
   uint64_t number;         // counts the runtime's tasks
