@@ -14,6 +14,10 @@ function(tensormap_add_loops name)
   # boundary, so notes about the calling convention of vectors do not apply.
   target_compile_options(tensormap_${name} PRIVATE -ffp-contract=off -Wno-psabi ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-fno-unswitch-loops -fno-split-loops -fno-split-paths>)
+  if(TENSORMAP_SANITIZE)
+    target_compile_options(tensormap_${name} PRIVATE -O0 -DTENSORMAP_SANITIZED
+      $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+  endif()
 endfunction()
 
 tensormap_add_loops(baseline)

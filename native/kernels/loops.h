@@ -51,6 +51,7 @@ struct Block {
   int64_t rows, columns;
   Rows dy, x1, x2;
   Target dx1, dx2;
+  int64_t ahead = 0;  // how many bytes ahead to prefetch a long run of elements
 };
 
 // What happens to the terms of one gradient in a row of a block.

@@ -16,6 +16,8 @@ namespace {
 constexpr size_t kLine = 64;
 // Outputs this large would leave the cache before anyone read them.
 constexpr int64_t kStreamingBytes = 16 << 20;
+// Smaller inputs are likely to be in the last-level cache, where prefetching them only costs time.
+constexpr int64_t kPrefetchedBytes = 8 << 20, kAhead = 2048;
 
 // About how long a row is made from short ones.
 constexpr int64_t kPeriodicColumns = 512;
@@ -201,7 +203,10 @@ class TileRunner {
       const int64_t slot_pitch = nest_.axes[1].slot_stride[g];
       return Target{call_.needs[g], rows_of(kDx1 + g), write_[g], &sums[g], at.slot[g], slot_pitch};
     };
-    return {rows, columns, rows_of(kDy), rows_of(kX1), rows_of(kX2), target(0), target(1)};
+    return {rows,         columns,
+            rows_of(kDy), rows_of(kX1),
+            rows_of(kX2), target(0),
+            target(1),    nest_.elements * item_ < kPrefetchedBytes ? 0 : kAhead};
   }
 
   void run_block(const Position& at, int64_t rows, int64_t columns, Sums* sums, char* scratch) {

@@ -53,20 +53,20 @@ template <class F>
 template <class F, int summed, int n>
 TM_INLINE typename F::Values plain_totals(const Inputs<F>* in, typename F::Values small) {
   using Values = typename F::Values;
-  constexpr Values kSmallest = Values{} + F::kSmallest;
+  const Values smallest = Values{} + F::kSmallest;
   Values terms[n];
   unrolled<n>([&]<int k>() TM_ALWAYS {
     terms[k] = summed == 0 ? in[k].dy / in[k].x2 : in[k].dy * in[k].x1;
     if constexpr (F::kCanLeaveRange) {
       terms[k] = nan_in(
-          below(magnitude(terms[k]), kSmallest, nonzero_terms<F, summed>(in[k], kAllLanes<F>)),
+          below(magnitude(terms[k]), smallest, nonzero_terms<F, summed>(in[k], kAllLanes<F>)),
           terms[k]);
     }
   });
   const Values sums = group_sums<n>(terms);
   if constexpr (summed == 0) return sums;
   const Values square = small * small;
-  const FlagsOf<F> wrong = below(square, kSmallest, kAllLanes<F>) |
+  const FlagsOf<F> wrong = below(square, smallest, kAllLanes<F>) |
                            above_or_nan(square, Values{} + F::kLargest, kAllLanes<F>);
   return nan_in(wrong, (0 - sums) / square);
 }
@@ -79,9 +79,9 @@ void run_groups(const Block& block) {
   const Target& sums = summed == 0 ? block.dx1 : block.dx2;
   const Target& stored = summed == 0 ? block.dx2 : block.dx1;
   const bool needs_sums = sums.needed, needs_stored = stored.needed;
-  const RowSource<F, false> dy(block.dy, kAhead);
-  const RowSource<F, false> small(summed == 0 ? block.x1 : block.x2, kAhead);
-  const RowSource<F, false> large(summed == 0 ? block.x2 : block.x1, kAhead);
+  const RowSource<F, false> dy(block.dy, block.ahead);
+  const RowSource<F, false> small(summed == 0 ? block.x1 : block.x2, block.ahead);
+  const RowSource<F, false> large(summed == 0 ? block.x2 : block.x1, block.ahead);
   RowSink<F, Sink::store> small_out(sums), large_out(stored);
   for (int64_t column = 0, end = block.columns; column < end; column += F::kLanes) {
     Values few{}, many[n] = {}, dys[n], totals{};

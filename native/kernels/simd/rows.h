@@ -6,9 +6,6 @@
 namespace tensormap::kernels {
 namespace {
 
-// How many bytes ahead a long run of elements is prefetched.
-constexpr int64_t kAhead = 2048;
-
 // How many vectors share one range check, and how many columns are checked lane by lane after that
 // check has failed.
 constexpr int kUnroll = kBytes == 32 ? 4 : 2;
@@ -96,7 +93,7 @@ class RowLoop {
     if constexpr (sink2 == Sink::row) return x2_.at(0)[0] == 0;
     FlagsOf<F> zeros{};
     for (int64_t column = 0; column + F::kLanes <= columns_; column += F::kLanes) {
-      zeros |= flags_of(x2_.at(column) == 0);
+      zeros |= flags_of(as<typename F::Mask>(x2_.at(column) == 0));
     }
     return any(zeros);
   }
@@ -121,7 +118,8 @@ class RowLoop {
 
   // The CPU's prefetcher takes too long to find each new row, if there are gaps between them.
   TM_INLINE static int64_t ahead(const Block& block, Rows rows) {
-    return block.rows == 1 || rows.pitch == block.columns * Edge<F>::kItem ? kAhead : rows.pitch;
+    return block.rows == 1 || rows.pitch == block.columns * Edge<F>::kItem ? block.ahead
+                                                                           : rows.pitch;
   }
 
   TM_INLINE Inputs<F> inputs_at(const auto& place) const {

@@ -14,8 +14,14 @@
 #include <arm_neon.h>
 #endif
 
+// With a sanitizer's checks in them, loops that are inlined whole take many minutes to compile.
+#if defined(TENSORMAP_SANITIZED)
+#define TM_INLINE inline
+#define TM_ALWAYS
+#else
 #define TM_INLINE [[gnu::always_inline]] inline
 #define TM_ALWAYS __attribute__((always_inline))  // for lambdas
+#endif
 
 namespace tensormap::kernels {
 namespace {
@@ -176,15 +182,15 @@ TM_INLINE Halves to_half(Floats v) {
 #endif
 
 // The sum of the lanes, by halves.
-template <int bytes = kBytes>
-TM_INLINE double sum_of_lanes(Vector<double, bytes> v) {
-  if constexpr (bytes == 16) {
+template <class V>
+TM_INLINE double sum_of_lanes(V v) {
+  if constexpr (sizeof v == 16) {
     return v[0] + v[1];
   } else {
     struct Split {
-      Vector<double, bytes / 2> low, high;
+      Vector<double, sizeof(V) / 2> low, high;
     };
-    return sum_of_lanes<bytes / 2>(as<Split>(v).low + as<Split>(v).high);
+    return sum_of_lanes(as<Split>(v).low + as<Split>(v).high);
   }
 }
 
