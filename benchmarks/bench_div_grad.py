@@ -4,11 +4,13 @@ The `peers` section also draws build/div-grad.svg. TENSORMAP_ISA=avx2 narrows ou
 """
 
 import ctypes
+import math
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +31,7 @@ from tensormap._kernels import instruction_set
 HERE = Path(__file__).parent
 CHART = HERE.parent / "build" / "div-grad.svg"
 DTYPES = "float32", "float16"
+ROUNDS = 7
 SQUARE = 4096, 4096
 CASES = {
     "(4,4,4,4)": ((4, 4, 4, 4), (4, 4, 4, 4)),
@@ -75,6 +78,18 @@ def as_doubles(array):
     return np.asarray(array.double() if isinstance(array, torch.Tensor) else array, np.float64)
 
 
+def turn(call, seconds=0.025):
+    """Seconds per call, after the last contender's threads have stopped spinning."""
+    time.sleep(0.01)
+    call()
+    start, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        for _ in range(batch := 1 + count // 4):
+            call()
+        count += batch
+    return elapsed / count
+
+
 def race(arrays, names=CONTENDERS):
     calls = prepared(arrays, names)
     # The fused kernels are written here, so see that they do the work.
@@ -82,7 +97,14 @@ def race(arrays, names=CONTENDERS):
         for got, ours in zip(calls[name](), calls["tensormap"](), strict=True):
             got, ours = (as_doubles(x.reshape(-1)[::101]) for x in (got, ours))
             assert np.abs(got - ours).max() <= 0.02 * np.abs(ours).max(), name
-    return best_times(calls)
+    best, running = dict.fromkeys(calls, math.inf), set(calls)
+    for done in range(1, ROUNDS + 1):
+        for name in filter(running.__contains__, calls):
+            best[name] = min(best[name], turn(calls[name]))
+        # One that stays far behind another of its kind decides no ratio, and may take seconds.
+        for kind in (LIBRARIES.keys() & best, FUSED.keys() & best) if done >= 2 else ():
+            running -= {name for name in kind if best[name] > 4 * min(map(best.get, kind))}
+    return best
 
 
 def speedup(times, rivals=None):
@@ -200,7 +222,7 @@ def bandwidth():
         # Long turns, because OpenMP's threads spin for milliseconds into the next contender's.
         times = best_times(contenders, seconds=0.3)
         ours, share = times["tensormap"], speedup(times)
-        rates = (f"{5 * size.value / time / 1e9:.1f} GB/s" for time in (ours, ours * share))
+        rates = (f"{5 * size.value / taken / 1e9:.1f} GB/s" for taken in (ours, ours * share))
         return dtype, *rates, f"{share:.0%}", verdict(share >= 0.9)
 
     header = "dtype", "tensormap", "Moving the bytes", "Share", "Target 90%"
