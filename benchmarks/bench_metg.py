@@ -4,13 +4,12 @@ Efficiency is the tasks' own work over the time of both cores. As in Task Bench,
 length is the time of both cores per task, so it includes the overhead.
 """
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import stencil
-from harness import best_times, duration, main, table
-from stencil import WIDTH, WORKERS, Contender
+from harness import duration, main, table
+from stencil import WIDTH, WORKERS, Contender, iteration_time
 
 CHART = Path(__file__).parents[1] / "docs" / "images" / "efficiency.svg"
 LENGTHS = 2.0 ** np.arange(-5, 12) * 1e-6
@@ -19,6 +18,8 @@ CONTENDERS: dict[str, tuple[Contender, float]] = {
     "tensormap, replay": (stencil.replay, 1e-5),
     "tensormap, from C": (stencil.from_c, 3e-7),
     "tensormap, Python": (stencil.python_tasks, 1e-6),
+    "Taskflow": (stencil.taskflow, 3e-7),
+    "oneTBB": (stencil.onetbb, 1e-6),
     "OpenMP": (stencil.openmp, 2e-6),
     "StarPU": (stencil.starpu, 1e-5),
     "ThreadPoolExecutor": (stencil.thread_pool, 1e-5),
@@ -27,19 +28,14 @@ CONTENDERS: dict[str, tuple[Contender, float]] = {
 Curve = list[tuple[float, float]]  # (task length, efficiency), longest first
 
 
-def _iteration_time() -> float:
-    """Taken around each point, since the machine's speed drifts."""
-    return best_times({"": partial(stencil.library().work, 10**5)}, 20, 0.0005)[""] / 10**5
-
-
 def _curve(contender: Contender, overhead: float) -> Curve:
     points: Curve = []
     for length in LENGTHS[::-1]:
-        iteration = _iteration_time()
+        iteration = iteration_time()
         iterations = round(length / iteration)
         steps = max(2, round(0.04 / (length / WORKERS + overhead) / WIDTH))
         core_time = min(contender(steps, iterations) for _ in range(3)) * WORKERS / steps / WIDTH
-        points.append((core_time, iterations * min(iteration, _iteration_time()) / core_time))
+        points.append((core_time, iterations * min(iteration, iteration_time()) / core_time))
         if points[-1][1] < 0.15:
             break
     return points

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import library_flags
+from harness import best_times, library_flags
 
 import tensormap as tm
 
@@ -33,40 +33,65 @@ def _folder() -> Path:
     return Path(folder)
 
 
+def _starpu_flags() -> list[str]:
+    found = subprocess.run(["pkg-config", "--cflags", "--libs", "starpu-1.3"], stdout=-1)
+    if found.returncode:
+        raise SystemExit("StarPU is missing: install Debian's libstarpu-dev")
+    return found.stdout.decode().split()
+
+
+def _cpp_peer_flags() -> list[str]:
+    prefix = Path(__file__).parents[2] / "build" / "taskflow"
+    if not prefix.exists():
+        raise SystemExit(
+            f"Taskflow is missing: run `micromamba create -p {prefix} -c conda-forge taskflow`,"
+            " and install Debian's libtbb-dev for oneTBB"
+        )
+    return ["-std=c++20", "-DNDEBUG", "-pthread", f"-I{prefix / 'include'}", "-ltbb"]
+
+
 @functools.cache
-def _compiled(name: str) -> Path:
-    here, output = Path(__file__).parent, _folder() / name
-    if name == "starpu":
-        found = subprocess.run(["pkg-config", "--cflags", "--libs", "starpu-1.3"], stdout=-1)
-        if found.returncode:
-            raise SystemExit("StarPU is missing: install Debian's libstarpu-dev")
-        flags = found.stdout.decode().split()
-    else:
-        fixed = {"openmp": ["-fopenmp"], "work": ["-shared", "-fPIC"]}
-        flags = fixed.get(name) or library_flags()
-    sources = {here / "work.c", here / f"{name}.c"}
-    subprocess.run(["gcc", "-O2", *sources, *flags, "-o", output], check=True)
+def compiled(source: str) -> Path:
+    """A program of this folder, or for work.c a library."""
+    here, output = Path(__file__).parent, _folder() / Path(source).stem
+    flags = {
+        "work.c": lambda: ["-shared", "-fPIC"],
+        "openmp.c": lambda: ["-fopenmp"],
+        "starpu.c": _starpu_flags,
+        "tensormap.c": library_flags,
+    }.get(source, _cpp_peer_flags)()
+    work = [] if source == "work.c" else [compiled("work.c")]
+    compiler = ["gcc", "-O2"] if source.endswith(".c") else ["g++", "-O3"]
+    subprocess.run([*compiler, here / source, *work, *flags, "-o", output], check=True)
     return output
 
 
 def _program(name: str, steps: int, iterations: int) -> float:
     environment = os.environ | {"STARPU_HOME": str(_folder()), "STARPU_SILENT": "1"}
-    command = [str(_compiled(name)), str(steps), str(iterations)]
+    command = [str(compiled(name)), str(steps), str(iterations)]
     return float(subprocess.check_output(command, env=environment))
 
 
-from_c = functools.partial(_program, "tensormap")
-openmp = functools.partial(_program, "openmp")
-starpu = functools.partial(_program, "starpu")
+from_c = functools.partial(_program, "tensormap.c")
+openmp = functools.partial(_program, "openmp.c")
+starpu = functools.partial(_program, "starpu.c")
+taskflow = functools.partial(_program, "taskflow.cpp")
+onetbb = functools.partial(_program, "onetbb.cpp")
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(_compiled("work")))
+    loaded = ctypes.CDLL(str(compiled("work.c")))
     loaded.work.argtypes, loaded.work.restype = [ctypes.c_int64], None
     loaded.cell_task.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int64]
     loaded.cell_task.restype = None
+    loaded.nap.argtypes, loaded.nap.restype = [ctypes.c_int64], None
     return loaded
+
+
+def iteration_time() -> float:
+    """Seconds of one work iteration. Take it anew for each figure, since the speed drifts."""
+    return best_times({"": functools.partial(library().work, 10**5)}, 20, 0.0005)[""] / 10**5
 
 
 def _body(iterations: int) -> Callable[..., None]:

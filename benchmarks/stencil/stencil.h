@@ -13,6 +13,9 @@ enum { WIDTH = 64, WORKERS = 2, ROUNDS = 3 };
 static double cells[2][WIDTH + 2];
 static int64_t iterations;
 
+#ifdef __cplusplus
+extern "C"
+#endif
 void work(int64_t count);
 static void start(void);
 static void sweep(int steps); /* from the first submit to the last finish */
