@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "kernels/thread_pool.h"
+#include "platform/cpus.h"
 
 namespace tensormap::kernels {
 namespace {

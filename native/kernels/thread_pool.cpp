@@ -3,11 +3,6 @@
 // offers that are still untaken when the work runs out. There is no lock that callers share.
 #include "kernels/thread_pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -18,6 +13,7 @@
 
 #include "platform/cpus.h"
 #include "platform/fork.h"
+#include "platform/threads.h"
 
 namespace tensormap::kernels {
 namespace {
@@ -63,14 +59,7 @@ class alignas(64) Helper {
  public:
   // Born reserved. Throws if no thread can be started.
   Helper() {
-    // Signals belong to the program's own threads, and the mask is inherited.
-    sigset_t all, before;
-    sigfillset(&all);
-    for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
-    const std::unique_ptr<sigset_t, decltype(restore)> guard(&before, restore);
-    std::thread([this] { serve(); }).detach();
+    start_background_thread([this] { serve(); });
   }
 
   bool reserve() { return state_ == idle && step(idle, reserved); }
@@ -164,24 +153,7 @@ class Pool {
   std::atomic<Helper*> helpers_[kMaxCores] = {};
 };
 
-int current_cpu() {
-#ifdef __linux__
-  return sched_getcpu();
-#else
-  return -1;
-#endif
-}
-
 }  // namespace
-
-void move_to_cpu(int cpu) {
-#ifdef __linux__
-  if (cpu_set_t set; sched_getaffinity(getpid(), sizeof set, &set) == 0) {
-    sched_setaffinity(0, sizeof set, &set);
-  }
-#endif
-  if (cpu >= 0) pin_to_cpu(cpu);
-}
 
 int PoolTeam::threads_for(long long elements) {
   if (!cores_.empty()) return static_cast<int>(cores_.size());

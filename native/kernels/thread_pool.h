@@ -28,8 +28,4 @@ class PoolTeam final : public Team {
   std::vector<int> cores_;
 };
 
-// Lets the calling thread use every CPU that the process may use, then pins it to `cpu` if that is
-// one of them. -1 pins nothing. A new thread needs this, because it inherits its creator's pin.
-void move_to_cpu(int cpu);
-
 }  // namespace tensormap::kernels

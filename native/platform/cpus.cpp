@@ -1,6 +1,7 @@
 #include "platform/cpus.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
@@ -60,6 +61,23 @@ bool pin_to_cpu([[maybe_unused]] int cpu) {
   return sched_setaffinity(0, sizeof set, &set) == 0;
 #else
   return false;
+#endif
+}
+
+void move_to_cpu(int cpu) {
+#ifdef __linux__
+  if (cpu_set_t set; sched_getaffinity(getpid(), sizeof set, &set) == 0) {
+    sched_setaffinity(0, sizeof set, &set);
+  }
+#endif
+  if (cpu >= 0) pin_to_cpu(cpu);
+}
+
+int current_cpu() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
 #endif
 }
 
