@@ -35,6 +35,15 @@ struct Job {
   int32_t priority = 0;  // among ready tasks, higher runs first
   uint16_t width = 1;    // workers that it takes while `run` lasts; at most all of its queue's
   uint16_t queue = 0;    // the Python lane exists in queue 0 only
+  // Stands in for a null `run`, so that a bare function needs no record of its own. It cannot fail,
+  // and is not called if the task is skipped.
+  void (*call)(void* argument) = nullptr;
+
+  Outcome operator()(const Turn& turn) const {
+    if (run) return run(argument, turn);
+    if (!turn.cause) call(argument);
+    return Outcome::done;
+  }
 };
 
 // A task with a source is a consumer: it will gain accesses when `producer` ends.

@@ -57,9 +57,9 @@ LaneQueues::Taken LaneQueues::take(const Choice& choice, ReadyQueue& own, bool i
   }
   const std::span tasks(room.tasks.data(), choice.queue->pop({room.tasks.data(), wanted}));
   if (tasks.empty()) return {};
-  for (const ReadyTask& ready : tasks) __builtin_prefetch(ready.task, 1);
+  for (const ReadyTask& ready : tasks) prefetch_for_write(ready.task);
   if (tasks.size() > 1) own.push(tasks.subspan(1));
-  return {tasks[0].task, fresh && tasks.size() < wanted};
+  return {tasks[0].task, fresh && tasks.size() < wanted ? tasks.size() : 0};
 }
 
 }  // namespace tensormap

@@ -24,7 +24,7 @@ class LaneQueues {
   };
   struct Taken {
     TaskSlot* task = nullptr;
-    bool drained_submitted = false;
+    size_t drained = 0;  // how many tasks it took, if they were the last submitted ones
   };
 
   explicit LaneQueues(size_t workers) : local_(workers) {}

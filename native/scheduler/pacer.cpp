@@ -8,6 +8,7 @@ namespace {
 constexpr Duration kEpoch = std::chrono::microseconds(1500);
 constexpr uint64_t kFewestTasksInEpoch = 4;
 constexpr int kMostEpochsBetweenTrials = 64, kEpochsOfTrust = 16;
+constexpr int kCalmEpochs = 8, kLongestRespite = 128;
 
 }  // namespace
 
@@ -26,6 +27,10 @@ void Pacer::count(uint32_t tasks, Instant now, Duration cpu) {
 
 void Pacer::stalled(Instant now) {
   if (parallel()) return;
+  // One stall may be an accident. If they keep coming, long tasks are mixed with the short ones.
+  respite_ = serial_epochs_ < kCalmEpochs ? std::min(4 * respite_ + 1, kLongestRespite) : 0;
+  respite_left_ = respite_;
+  serial_epochs_ = 0;
   if (on_trial_) {
     end_trial(false);
   } else {
@@ -38,7 +43,10 @@ void Pacer::stalled(Instant now) {
 }
 
 void Pacer::end_epoch(Duration cost) {
-  if (parallel() && cpu_ * 2 > busy_ * 3) {
+  if (!parallel()) serial_epochs_ = std::min(serial_epochs_ + 1, kCalmEpochs);
+  if (respite_left_ > 0) {
+    --respite_left_;
+  } else if (parallel() && cpu_ * 2 > busy_ * 3) {
     on_trial_ = false;
     epochs_to_trial_ = std::max(epochs_to_trial_, kEpochsOfTrust);
   } else if (on_trial_) {

@@ -49,6 +49,8 @@ class Pacer {
   bool on_trial_ = false;
   Duration cost_to_beat_{};
   int epochs_between_trials_ = 1, epochs_to_trial_ = 1;
+  int serial_epochs_ = 0;               // since the last stall
+  int respite_ = 0, respite_left_ = 0;  // epochs that stay parallel after a stall
 };
 
 }  // namespace tensormap

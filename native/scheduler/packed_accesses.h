@@ -18,6 +18,7 @@ class PackedAccesses {
   void append(std::span<const Access> accesses);
   void unpack(std::vector<Access>& accesses) const;  // replaces what they held
 
+  void prefetch() const { __builtin_prefetch(words_.get(), 1); }
   size_t bytes() const { return size_ * sizeof(uint64_t); }
 
  private:

@@ -15,6 +15,7 @@ void ReadyQueue::push(std::span<const ReadyTask> tasks) {
   for (const ReadyTask& task : tasks) {
     if (run_.empty() || !task.rank.before(run_.back().rank)) {
       run_.push_back(task);
+      if (run_.capacity() - run_.size() > 4) prefetch_for_write(&run_.back() + 4);
     } else {
       heap_.push_back(task);
       std::ranges::push_heap(heap_, later);

@@ -32,7 +32,7 @@ Outcome Row::run(int worker) {
   for (uint64_t begun = 1;; ++begun) {
     const Job& job = graph_->job(begun - 1);
     task_->accesses = &graph_->accesses(begun - 1);
-    const Outcome outcome = job.run(job.argument, {first_id_ + begun - 1, worker, std::nullopt});
+    const Outcome outcome = job({first_id_ + begun - 1, worker, std::nullopt});
     const bool slow = begun % kJobsPerLook == 0 &&
                       Clock::now() - start > kSlack + budget_ * static_cast<int64_t>(begun);
     if (outcome != Outcome::done || task_->spoiled || slow || begun == graph_->size())

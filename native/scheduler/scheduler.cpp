@@ -186,7 +186,8 @@ void Scheduler::run(TaskSlot& task, int worker, std::vector<TaskSlot*>& ready) {
   const uint16_t queue = task.queue;
   const Turn turn{task.id.load(std::memory_order_relaxed), worker, failures_.check(task)};
   task.phase.store(Phase::running, std::memory_order_release);
-  const Outcome outcome = task.run(task.argument, turn);
+  window_.prefetch_successors(task);
+  const Outcome outcome = task.job()(turn);
   Phase how = outcome == Outcome::done ? Phase::done : Phase::failed;
   if (outcome == Outcome::pending) {
     how = Phase::running;

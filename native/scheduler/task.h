@@ -26,17 +26,23 @@ struct alignas(64) TaskSlot {
   SpinLock lock;         // guards the next three and the successors, and orders them with `id`
   bool watched = false;  // a thread waits for it
   Result result = Result::unused;
-  uint8_t successor_count = 0;  // one more than kInlineSuccessors if there are `more_successors`
+  // One more than kInlineSuccessors if there are `more_successors`. It and `successors` are
+  // atomic only so that a prefetch may read them without the lock.
+  std::atomic<uint8_t> successor_count{0};
   std::atomic<Phase> phase{Phase::waiting};
   std::atomic<bool> spoiled{false};  // `cause` is set
   Lane lane = Lane::native;
+  bool is_bare_call = false;
   uint16_t width = 1, queue = 0;
   int32_t priority = 0;
   std::atomic<TaskId> id{kNoTask};  // kNoTask from when it finishes
-  Outcome (*run)(void*, const Turn&) = nullptr;
+  union {
+    decltype(Job::run) run = nullptr;
+    decltype(Job::call) call;
+  };
   void* argument = nullptr;
   std::atomic<uint32_t> blockers{0};  // whoever takes it to 0 queues the task
-  uint32_t successors[kInlineSuccessors] = {};
+  std::atomic<uint32_t> successors[kInlineSuccessors] = {};
 
   alignas(64) uint32_t index = 0;  // of this record
   uint32_t edges = 0;              // that lead to it
@@ -46,8 +52,13 @@ struct alignas(64) TaskSlot {
   std::unique_ptr<std::vector<uint32_t>> more_successors;
   LateTask* late = nullptr;
 
+  Job job() const {
+    return {is_bare_call ? nullptr : run, argument, lane, priority, width, queue,
+            is_bare_call ? call : nullptr};
+  }
   void set_job(const Job& job) {
-    run = job.run;
+    is_bare_call = !job.run;
+    is_bare_call ? void(call = job.call) : void(run = job.run);
     argument = job.argument;
     lane = job.lane;
     priority = job.priority;

@@ -10,6 +10,7 @@ namespace tensormap {
 namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
+constexpr size_t kInline = TaskSlot::kInlineSuccessors;
 
 // A window is an upper limit, so a larger one is met by this one.
 constexpr size_t kLargestWindow = size_t{1} << 20;
@@ -72,8 +73,9 @@ void Window::open(const Job& job, const PackedAccesses& accesses) noexcept {
   TaskSlot& task = *free_.back();
   free_.pop_back();
   if (free_.size() > 4) {
-    __builtin_prefetch(free_.rbegin()[4], 1);  // a worker's cache had it last
-    __builtin_prefetch(&free_.rbegin()[4]->index, 1);
+    prefetch_for_write(free_.rbegin()[4]);  // a worker's cache had it last
+    prefetch_for_write(&free_.rbegin()[4]->index);
+    free_.rbegin()[1]->own_accesses.prefetch();
   }
   task.set_job(job);
   task.accesses = &accesses;
@@ -100,14 +102,10 @@ void Window::add_edge(TaskRef before, TaskSlot& task) noexcept {
   std::lock_guard guard(from.lock);
   if (before.finished()) return;
   ++task.edges;
-  if (from.successor_count < TaskSlot::kInlineSuccessors) {
-    from.successors[from.successor_count++] = task.index;
-    return;
-  }
-  if (from.successor_count == TaskSlot::kInlineSuccessors) {
-    from.more_successors = std::make_unique<std::vector<uint32_t>>();
-    ++from.successor_count;
-  }
+  const uint8_t count = from.successor_count.load(relaxed);
+  if (count <= kInline) from.successor_count.store(count + 1, relaxed);
+  if (count < kInline) return from.successors[count].store(task.index, std::memory_order_release);
+  if (count == kInline) from.more_successors = std::make_unique<std::vector<uint32_t>>();
   from.more_successors->push_back(task.index);
 }
 
@@ -117,14 +115,21 @@ bool Window::release(TaskSlot& task) {
          task.blockers.fetch_sub(unused, std::memory_order_acq_rel) == unused;
 }
 
+void Window::prefetch_successors(const TaskSlot& task) const {
+  const size_t count = std::min<size_t>(task.successor_count.load(relaxed), kInline);
+  for (size_t i = 0; i < count; ++i) {
+    prefetch_for_write(&slot(task.successors[i].load(std::memory_order_acquire)));
+  }
+}
+
 bool Window::finish(TaskSlot& task, size_t thread, std::vector<TaskSlot*>& ready) {
-  constexpr size_t kInline = TaskSlot::kInlineSuccessors;
   std::unique_lock guard(task.lock);
   if (task.result == TaskSlot::Result::awaited) return false;
   task.result = TaskSlot::Result::unused;
   uint32_t successors[kInline];
-  std::copy_n(task.successors, kInline, successors);
-  const size_t count = std::exchange(task.successor_count, 0);
+  for (size_t i = 0; i < kInline; ++i) successors[i] = task.successors[i].load(relaxed);
+  const size_t count = task.successor_count.load(relaxed);
+  task.successor_count.store(0, relaxed);
   const auto more = count > kInline ? std::move(task.more_successors) : nullptr;
   const bool watched = std::exchange(task.watched, false);
   finished_.add(thread);  // first, so that whoever sees the task finished finds it counted
@@ -132,7 +137,6 @@ bool Window::finish(TaskSlot& task, size_t thread, std::vector<TaskSlot*>& ready
   guard.unlock();
 
   const auto count_down = [&](std::span<const uint32_t> indices) {
-    for (const uint32_t index : indices) __builtin_prefetch(&slot(index), 1);
     for (const uint32_t index : indices) {
       TaskSlot& successor = slot(index);
       if (successor.blockers.fetch_sub(1, std::memory_order_acq_rel) == 1) {

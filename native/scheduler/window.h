@@ -47,6 +47,8 @@ class Window {
 
   // Any thread may call these.
 
+  // Call before the task runs, so that `finish` finds its successors in the cache.
+  void prefetch_successors(const TaskSlot& task) const;
   // Appends the tasks that became ready; the record may be reused at once. False, with nothing
   // changed, while the task's result is awaited.
   bool finish(TaskSlot& task, size_t thread, std::vector<TaskSlot*>& ready);

@@ -14,11 +14,14 @@ constexpr Duration kLongestStay = 5ms;  // in one lane, and so with the GIL
 constexpr Duration kShortTask = 5us;    // such tasks change queues in bulk
 constexpr Duration kSpin = 100us;       // about three wake-ups
 constexpr Duration kPoll = 4us;  // lets short tasks pile up, so that cache lines move in bulk
+constexpr size_t kStream = 8;    // so many tasks in one look mean that more are on their way
 constexpr Duration kHelperNap = 50us;
 
 Instant pause_until(Instant end) {
   Instant now;
-  while ((now = Clock::now()) < end) cpu_relax();
+  while ((now = Clock::now()) < end) {
+    for (int i = 0; i < 16; ++i) cpu_relax();  // reading the clock slows a sibling hyperthread
+  }
   return now;
 }
 
@@ -45,7 +48,7 @@ void WorkerLoop::serve(TaskSlot& first, bool alone) {
   if (python && pool_.gil()) stay.emplace(*pool_.gil());
   wake_others();
   if (python) pool_.host()->enter();
-  if (stay) stay->start();
+  if (stay) stay->start(), owes_wake_ = true;
   now_ = Clock::now();
   slice_end_ = now_ + kSlice;
   const Instant stay_end = alone ? now_ : now_ + kLongestStay;
@@ -163,7 +166,7 @@ TaskSlot* WorkerLoop::take(Lane lane, const LaneQueues::Choice& choice) {
   LaneQueues& queues = pool_.ready(lane);
   const auto [task, drained] = queues.take(choice, queues.local(position_), short_tasks_);
   slice_end_ = now_ + kSlice;
-  if (drained) next_look_ = now_ + kPoll;
+  if (drained > 0) next_look_ = now_ + (drained < kStream ? kPoll : 4 * kPoll);
   owes_wake_ |= short_tasks_;  // tasks were in no queue for a moment
   return task;
 }

@@ -241,9 +241,22 @@ void a_job_can_name_its_cause_before_it_ends() {
   CHECK(!cause_of(bench, {writes(0, 2)}) && cause_of(bench, {reads(2)}) == first);
 }
 
+void a_bare_call_is_made_unless_it_is_skipped() {
+  Bench bench({.workers = 1});
+  int calls = 0;
+  const Job job{
+      .run = nullptr, .argument = &calls, .call = [](void* n) { ++*static_cast<int*>(n); }};
+  bench.submit(fails, {writes(0)});
+  for (const int cell : {0, 1})
+    bench.scheduler.try_submit(job, {{reads(cell)}}, {}, {}, [](TaskId) {});
+  bench.wait();
+  CHECK(calls == 1);
+}
+
 }  // namespace
 
 int main() {
+  a_bare_call_is_made_unless_it_is_skipped();
   a_pending_task_holds_up_only_what_depends_on_it();
   a_task_can_be_completed_or_resumed_before_its_job_returns();
   stop_waits_for_a_completion_from_another_thread();

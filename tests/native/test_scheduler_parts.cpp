@@ -42,6 +42,21 @@ void the_pacer_keeps_the_cheaper_mode() {
   CHECK(parallel_share(1us, 3us) < 0.05);
 }
 
+void the_pacer_stays_parallel_while_stalls_keep_coming() {
+  Pacer pacer(8us, 1ms, 2);
+  Instant now;
+  int stalls = 0;
+  for (int task = 1; task <= 1'000'000; ++task) {
+    pacer.count(1, now += 1us);
+    if (task % 200 > 0 || pacer.parallel()) continue;
+    pacer.stalled(now += 1ms);
+    ++stalls;
+  }
+  CHECK(stalls > 0 && stalls < 20);
+  for (int task = 0; task < 300'000; ++task) pacer.count(1, now += 1us);
+  CHECK(!pacer.parallel());
+}
+
 void packed_accesses_come_back_as_they_were() {
   std::mt19937 random(1);
   std::vector<Access> given, back;
@@ -175,6 +190,7 @@ void skipped_tasks_on_the_same_footprints_add_no_marks() {
 int main() {
   the_pacer_keeps_the_cheaper_mode();
   the_pacer_leaves_alone_workers_that_use_cpu_at_once();
+  the_pacer_stays_parallel_while_stalls_keep_coming();
   packed_accesses_come_back_as_they_were();
   a_ready_queue_agrees_with_a_sorted_set();
   thieves_get_each_task_once();
