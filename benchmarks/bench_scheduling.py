@@ -204,7 +204,13 @@ def stencil_from_c() -> None:
         turns = [[run(steps, iterations) for run in contenders] for _ in range(5)]
         ours, *peers = np.min(turns, axis=0) / (steps * stencil.WIDTH)
         ratio = ours / min(peers)
-        return [name, *map(duration, (ours, *peers)), f"{ratio:.2f}x", target, verdict(ratio <= limit)]
+        return [
+            name,
+            *map(duration, (ours, *peers)),
+            f"{ratio:.2f}x",
+            target,
+            verdict(ratio <= limit),
+        ]
 
     header = "task", *RUNTIMES, "of the faster peer's time", "target", ""
     rows = [row("1 µs", 1e-6, "0.91x", 1 / 1.1), row("empty", 0, "1.2x", 1.2)]

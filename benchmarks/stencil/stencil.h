@@ -16,7 +16,7 @@ static int64_t iterations;
 #ifdef __cplusplus
 extern "C"
 #endif
-void work(int64_t count);
+    void work(int64_t count);
 static void start(void);
 static void sweep(int steps); /* from the first submit to the last finish */
 static void stop(void);
