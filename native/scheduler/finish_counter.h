@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <vector>
 
 #include "scheduler/signal.h"
@@ -11,11 +12,11 @@ namespace tensormap {
 
 class FinishCounter {
  public:
-  explicit FinishCounter(size_t parts) : parts_(parts) {}
+  explicit FinishCounter(size_t parts) : parts_(std::bit_ceil(parts)) {}
 
   // Any `thread` number will do; two that differ seldom share a part.
   void add(size_t thread) {
-    Part& part = parts_[thread % parts_.size()];
+    Part& part = parts_[thread & (parts_.size() - 1)];
     if (++part.count < part.alarm) return;
     part.alarm = UINT64_MAX;
     ++alarms_;

@@ -286,7 +286,7 @@ void LateAccesses::enter_candidates(std::vector<TaskSlot*>& ready) {
     TaskSlot& task = *late.task.slot;
     before_.clear();
     entered_.add(late.task, late.accesses, before_);
-    for (const TaskRef before : before_) window_.add_edge(before, task);
+    window_.add_edges(before_, task);
     withdraw(late.own);
     free_if_unused(late);
     if (window_.release(task)) ready.push_back(&task);

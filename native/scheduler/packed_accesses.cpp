@@ -11,7 +11,6 @@ namespace {
 // then the stride and reach of each axis.
 enum Flag : uint64_t { kWrite = 1, kConstant = 2, kRunIsItem = 4, kNamed = 8 };
 constexpr int kKindShift = 8, kRankShift = 16;
-constexpr size_t kMostWordsKept = 128;  // by a buffer that waits for its next task
 
 bool is_named(const Storage& storage) { return (storage.base | storage.part) != 0; }
 
@@ -20,11 +19,6 @@ size_t words_of(const Footprint& footprint) {
 }
 
 }  // namespace
-
-void PackedAccesses::clear() {
-  size_ = 0;
-  if (capacity_ > kMostWordsKept) *this = {};
-}
 
 void PackedAccesses::append(std::span<const Access> accesses) {
   size_t needed = size_;

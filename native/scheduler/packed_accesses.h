@@ -14,7 +14,10 @@ namespace tensormap {
 // It keeps the bytes exactly. It drops histories, which only the method "hbb" reads.
 class PackedAccesses {
  public:
-  void clear();
+  void clear() {
+    size_ = 0;
+    if (capacity_ > kMostWordsKept) *this = {};
+  }
   void append(std::span<const Access> accesses);
   void unpack(std::vector<Access>& accesses) const;  // replaces what they held
 
@@ -22,6 +25,8 @@ class PackedAccesses {
   size_t bytes() const { return size_ * sizeof(uint64_t); }
 
  private:
+  static constexpr size_t kMostWordsKept = 128;  // by a buffer that waits for its next task
+
   std::unique_ptr<uint64_t[]> words_;
   uint32_t size_ = 0, capacity_ = 0;
 };

@@ -42,6 +42,13 @@ int nth_cpu(uint64_t mask, int n) {
   return std::countr_zero(mask);
 }
 
+[[noreturn, gnu::noinline]] void refuse_queue(size_t queue, size_t queues) {
+  const std::string name = "queue " + std::to_string(queue);
+  throw std::invalid_argument(queue < queues ? name + " runs only native jobs"
+                                             : "there is no " + name + ", only " +
+                                                   std::to_string(queues) + " of them");
+}
+
 }  // namespace
 
 // Starting and stopping.
@@ -114,15 +121,10 @@ bool Scheduler::end_draining() {
 // Submitting.
 
 void Scheduler::check(const Job& job) {
-  if (job.queue >= queues()) {
-    throw std::invalid_argument("there is no queue " + std::to_string(job.queue) + ", only " +
-                                std::to_string(queues()) + " of them");
+  if (job.queue >= queues() || (job.lane == Lane::python && !pools_[job.queue]->host())) {
+    refuse_queue(job.queue, queues());
   }
-  WorkerPool& pool = *pools_[job.queue];
-  if (job.lane == Lane::python && !pool.host()) {
-    throw std::invalid_argument("queue " + std::to_string(job.queue) + " runs only native jobs");
-  }
-  if (job.priority != 0) pool.note_priority();
+  if (job.priority != 0) pools_[job.queue]->note_priority();
 }
 
 TaskRef Scheduler::earlier_task(TaskId task) const {
@@ -161,8 +163,8 @@ void Scheduler::commit(const Job& job, std::span<const Source> sources, Guard& g
   TaskSlot& task = *new_task_;
   const TaskId id = window_.next_id();
   window_.open(job, task.own_accesses);
-  for (const TaskRef before : before_) window_.add_edge(before, task);
-  if (new_task_is_held_) {
+  window_.add_edges(before_, task);
+  if (new_task_is_held_) [[unlikely]] {
     std::vector<TaskSlot*> ready;
     late_.hold({&task, id}, before_, sources, ready);
     guard.unlock();
@@ -201,11 +203,9 @@ void Scheduler::run(TaskSlot& task, int worker, std::vector<TaskSlot*>& ready) {
   ready.erase(others.begin(), others.end());
 }
 
-void Scheduler::conclude(TaskSlot& task, Phase how, int worker, std::vector<TaskSlot*>& ready) {
-  if (how == Phase::resumed) {
-    if (task.blockers < (1u << 30) || window_.release(task)) ready.push_back(&task);
-    return;
-  }
+inline void Scheduler::conclude(TaskSlot& task, Phase how, int worker,
+                                std::vector<TaskSlot*>& ready) {
+  if (how == Phase::resumed) return ready.push_back(&task);
   if (how == Phase::failed) failures_.spoil(task, task.id);
   while (!window_.finish(task, worker, ready)) {
     const auto guard = lock();
@@ -219,15 +219,6 @@ bool Scheduler::complete(TaskId task, Outcome outcome) {
 }
 
 bool Scheduler::resume(TaskId task) { return end_pending(task, Phase::resumed); }
-
-void Scheduler::retry_after(TaskId id, TaskId before) {
-  const auto guard = lock();
-  TaskSlot& task = *window_.find(id).slot;
-  task.edges = 0;
-  task.blockers = uint32_t{1} << 31;
-  window_.add_edge(window_.find(before), task);
-  task.phase = Phase::resumed;
-}
 
 bool Scheduler::end_pending(TaskId id, Phase how) {
   auto guard = lock();  // keeps the record from being reused
@@ -292,7 +283,7 @@ bool Scheduler::wait_for_all_before(TaskId end, Duration timeout) {
   // Newest first: it tends to finish last, so this thread is seldom woken in vain.
   for (;;) {
     auto guard = lock();
-    window_.oldest_unfinished();  // shortens the search
+    window_.sweep();  // shortens the search
     const TaskRef task = window_.newest_unfinished_before(end);
     if (!task.slot) return true;
     if (!row_.running()) end = task.id;  // a row's task takes higher ids
@@ -340,14 +331,6 @@ Scheduler::Conflicts Scheduler::conflicts(std::span<const Access> accesses, Task
   return found;
 }
 
-std::vector<TaskId> Scheduler::users(std::span<const Access> accesses) {
-  const auto guard = lock();
-  before_.clear();
-  entered_.conflicts(accesses, before_);
-  const auto ids = predecessors({});
-  return {ids.begin(), ids.end()};
-}
-
 // Failures.
 
 void Scheduler::fail(TaskId id, TaskId cause) {
@@ -362,7 +345,7 @@ std::optional<TaskId> Scheduler::cause_for(std::span<const Access> accesses, Tas
 
 void Scheduler::forgive(TaskId cause, TaskId from) {
   const auto guard = lock();
-  window_.oldest_unfinished();  // shortens the search
+  window_.sweep();  // shortens the search
   const TaskRef newest = window_.newest_unfinished_before(from);
   failures_.forgive(cause, from, from > window_.next_id() || (newest.slot && newest.id > cause));
   purge_failures();

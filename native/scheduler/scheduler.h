@@ -91,8 +91,6 @@ class Scheduler final : private TaskRunner {
   // started, has finished, or has had its call.
   bool complete(TaskId task, Outcome outcome);  // done or failed
   bool resume(TaskId task);
-  // For the Python gate: the running job returns `pending`, and runs again after `before`.
-  void retry_after(TaskId task, TaskId before);
 
   // Asking and waiting.
 
@@ -116,7 +114,6 @@ class Scheduler final : private TaskRunner {
     bool ask_again = false;     // after waiting for them, since some accesses are not known yet
   };
   Conflicts conflicts(std::span<const Access> accesses, TaskId end);
-  std::vector<TaskId> users(std::span<const Access> accesses);  // some finished ones too
 
   // Failures. The accesses of a task that fails or is skipped are spoiled, with one cause: the id
   // of a failed task. A later task that conflicts with them is skipped, with the earliest cause.

@@ -17,8 +17,6 @@ constexpr size_t kLargestWindow = size_t{1} << 20;
 // Records beyond twice the window: for a short list, and for tasks in the midst of finishing.
 constexpr size_t kExtraRecords = 16384;
 constexpr int kMostCounterParts = 64;
-// Keeps a task from becoming ready while it gets its edges, which then need no atomic addition.
-constexpr uint32_t kUnreleased = uint32_t{1} << 31;
 
 }  // namespace
 
@@ -55,18 +53,14 @@ void Window::sweep() {
   }
 }
 
-TaskSlot& Window::spare() {
-  if (opened_ % kSweepEvery == 0) sweep();
-  if (free_.empty()) {
-    if (chunks_used_ == chunks_.size()) throw std::bad_alloc();
-    chunks_[chunks_used_] = std::make_unique<TaskSlot[]>(kChunk);
-    for (size_t index = (chunks_used_ + 1) * kChunk; free_.size() < kChunk;) {
-      free_.push_back(&slot(--index));
-      free_.back()->index = index;
-    }
-    ++chunks_used_;
+void Window::grow() {
+  if (chunks_used_ == chunks_.size()) throw std::bad_alloc();
+  free_.reserve(kChunk);
+  chunks_[chunks_used_] = std::make_unique<TaskSlot[]>(kChunk);
+  for (size_t index = ++chunks_used_ * kChunk; free_.size() < kChunk;) {
+    free_.push_back(&slot(--index));
+    free_.back()->index = index;
   }
-  return *free_.back();
 }
 
 void Window::open(const Job& job, const PackedAccesses& accesses) noexcept {
@@ -96,8 +90,7 @@ void Window::renumber_newest(TaskId id) {
   next_id_ = id + 1;
 }
 
-void Window::add_edge(TaskRef before, TaskSlot& task) noexcept {
-  if (before.finished()) return;
+void Window::link(TaskRef before, TaskSlot& task) noexcept {
   TaskSlot& from = *before.slot;
   std::lock_guard guard(from.lock);
   if (before.finished()) return;
@@ -107,12 +100,6 @@ void Window::add_edge(TaskRef before, TaskSlot& task) noexcept {
   if (count < kInline) return from.successors[count].store(task.index, std::memory_order_release);
   if (count == kInline) from.more_successors = std::make_unique<std::vector<uint32_t>>();
   from.more_successors->push_back(task.index);
-}
-
-bool Window::release(TaskSlot& task) {
-  const uint32_t unused = kUnreleased - task.edges;
-  return unused == kUnreleased ||
-         task.blockers.fetch_sub(unused, std::memory_order_acq_rel) == unused;
 }
 
 void Window::prefetch_successors(const TaskSlot& task) const {

@@ -24,6 +24,7 @@ class Window {
   // One thread at a time calls these: they need the scheduler's submit lock.
 
   TaskId next_id() const { return next_id_; }
+  void sweep();  // takes back the records of finished tasks, if that is cheap
   TaskId oldest_unfinished();
   size_t unfinished();
   size_t unfinished_before(TaskId end) const;
@@ -32,15 +33,27 @@ class Window {
   bool full() { return opened_ - seen_finished_ >= size_ && unfinished() >= size_; }
 
   // The record that the next `open` will use. It allocates, so that `open` need not.
-  TaskSlot& spare();
+  TaskSlot& spare() {
+    if (opened_ % kSweepEvery == 0) sweep();
+    if (free_.empty()) grow();
+    return *free_.back();
+  }
   void open(const Job& job, const PackedAccesses& accesses) noexcept;
   // The newest task, which is running, takes a higher id. Those in between count as finished.
   void renumber_newest(TaskId id);
   // Does nothing if `before` has finished. Failing would lose an edge, so running out of memory
   // here ends the process.
-  void add_edge(TaskRef before, TaskSlot& task) noexcept;
+  void add_edge(TaskRef before, TaskSlot& task) noexcept {
+    if (!before.finished()) link(before, task);
+  }
+  void add_edges(std::span<const TaskRef> before, TaskSlot& task) noexcept {
+    for (const TaskRef one : before) add_edge(one, task);
+  }
   // The task has all its edges. True if it is ready; if not, a predecessor will make it so.
-  bool release(TaskSlot& task);
+  bool release(TaskSlot& task) {
+    const uint32_t unused = kUnreleased - task.edges;
+    return task.edges == 0 || task.blockers.fetch_sub(unused, std::memory_order_acq_rel) == unused;
+  }
 
   // The finished tasks in all that leave room for one more.
   uint64_t finishes_for_room() const { return opened_ < size_ ? 0 : opened_ - size_ + 1; }
@@ -57,9 +70,12 @@ class Window {
 
  private:
   static constexpr size_t kChunk = 256;  // records
+  // Keeps a task from becoming ready while it gets its edges, which then need no atomic addition.
+  static constexpr uint32_t kUnreleased = uint32_t{1} << 31;
 
   TaskSlot& slot(uint32_t index) const { return chunks_[index / kChunk][index % kChunk]; }
-  void sweep();
+  void grow();
+  void link(TaskRef before, TaskSlot& task) noexcept;
   void take_back(const TaskList::Item& item) { free_.push_back(item.task.slot); }
 
   const size_t size_;

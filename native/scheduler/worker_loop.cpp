@@ -41,7 +41,7 @@ void WorkerLoop::work() {
 }
 
 // Runs `first` and, unless `alone`, more tasks of its lane, all in one stay in the host.
-void WorkerLoop::serve(TaskSlot& first, bool alone) {
+[[gnu::flatten]] void WorkerLoop::serve(TaskSlot& first, bool alone) {
   const Lane lane = first.lane;
   const bool python = lane == Lane::python;
   std::optional<GilTurns::Stay> stay;
@@ -157,14 +157,13 @@ TaskSlot* WorkerLoop::take_own(Lane lane) {
     ready_.erase(kept);
   }
   queue_ready();
-  ReadyQueue& own = pool_.ready(lane).local(position_);
-  if (!next.task && own.size() > 0 && own.first().priority >= highest) own.pop({&next, 1});
+  ReadyQueue& queue = own(lane);
+  if (!next.task && queue.size() > 0 && queue.first().priority >= highest) queue.pop({&next, 1});
   return next.task;
 }
 
 TaskSlot* WorkerLoop::take(Lane lane, const LaneQueues::Choice& choice) {
-  LaneQueues& queues = pool_.ready(lane);
-  const auto [task, drained] = queues.take(choice, queues.local(position_), short_tasks_);
+  const auto [task, drained] = pool_.ready(lane).take(choice, own(lane), short_tasks_);
   slice_end_ = now_ + kSlice;
   if (drained > 0) next_look_ = now_ + (drained < kStream ? kPoll : 4 * kPoll);
   owes_wake_ |= short_tasks_;  // tasks were in no queue for a moment
@@ -183,8 +182,8 @@ void WorkerLoop::queue_ready() {
     entries_[next[static_cast<size_t>(task->lane)]++] = {rank, task};
   }
   const std::span entries(entries_);
-  if (counts[0]) pool_.ready(Lane::native).local(position_).push(entries.first(counts[0]));
-  if (counts[1]) pool_.ready(Lane::python).local(position_).push(entries.last(counts[1]));
+  if (counts[0]) own(Lane::native).push(entries.first(counts[0]));
+  if (counts[1]) own(Lane::python).push(entries.last(counts[1]));
   ready_.clear();
   owes_wake_ = true;
 }

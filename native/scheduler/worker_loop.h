@@ -26,7 +26,12 @@ class WorkerLoop {
  public:
   // `position` counts the pool's workers, and `index` the scheduler's.
   WorkerLoop(WorkerPool& pool, TaskRunner& runner, int position, int index)
-      : pool_(pool), runner_(runner), position_(position), index_(index) {}
+      : pool_(pool),
+        runner_(runner),
+        position_(position),
+        index_(index),
+        own_{&pool.ready(Lane::native).local(position), &pool.ready(Lane::python).local(position)} {
+  }
 
   // Until the pool stops.
   void work();
@@ -34,6 +39,7 @@ class WorkerLoop {
   bool help(const std::function<bool()>& done, Instant deadline);
 
  private:
+  ReadyQueue& own(Lane lane) const { return *own_[static_cast<size_t>(lane)]; }
   TaskSlot* take_any();
   TaskSlot* take_next(Lane lane);
   TaskSlot* take_own(Lane lane);
@@ -53,6 +59,7 @@ class WorkerLoop {
   WorkerPool& pool_;
   TaskRunner& runner_;
   const int position_, index_;
+  const std::array<ReadyQueue*, 2> own_;
   std::vector<TaskSlot*> ready_;    // by the last task, and not yet queued
   std::vector<ReadyTask> entries_;  // scratch
   Instant now_, slice_end_;
