@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import stencil
-from harness import duration, main, table, verdict
+from harness import duration, main, native_timer, table, verdict
 
 import tensormap as tm
 
@@ -217,6 +217,13 @@ def stencil_from_c() -> None:
     table("The stencil from C, time per task", header, rows)
 
 
+def bookkeeping() -> None:
+    program = native_timer("scheduler_timer", ("platform/*", "layout/*", "map/*", "scheduler/*"))
+    lines = [line.split("\t") for line in subprocess.check_output(program, text=True).splitlines()]
+    rows = [(name, *(duration(float(time)) for time in times)) for name, *times in lines]
+    table("Late accesses and failures, time per item", ("items", "10,000", "100,000"), rows)
+
+
 if __name__ == "__main__":
     sections = {"chains": chains, "cholesky": cholesky, "slow_task": slow_task, "mixed": mixed}
-    main(sections | {"stencil": stencil_from_c}, __doc__)
+    main(sections | {"stencil": stencil_from_c, "bookkeeping": bookkeeping}, __doc__)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def best_times(
@@ -77,6 +78,21 @@ def library_flags() -> list[str]:
     """The compiler's flags for a program that uses the installed libtensormap."""
     command = [sys.executable, "-m", "tensormap", "info", "--cflags", "--libs"]
     return shlex.split(subprocess.check_output(command, text=True))
+
+
+def native_timer(name: str, patterns: Iterable[str]) -> Path:
+    """benchmarks/NAME.cpp with these sources of native/, compiled as the library is, if stale."""
+    program = ROOT / "build" / name
+    sources = [ROOT / "benchmarks" / f"{name}.cpp"]
+    sources += [path for pattern in patterns for path in ROOT.glob(f"native/{pattern}.cpp")]
+    inputs = [*sources, *(header for source in sources for header in source.parent.glob("*.h"))]
+    if not program.exists() or program.stat().st_mtime < max(p.stat().st_mtime for p in inputs):
+        program.parent.mkdir(exist_ok=True)
+        flags = ["-std=c++20", "-O3", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread"]
+        compiler = shlex.split(os.environ.get("CXX", "c++"))
+        command = [*compiler, *flags, "-Inative", "-Iinclude", *sources, "-o", program]
+        subprocess.run(command, check=True, cwd=ROOT)
+    return program
 
 
 def main(sections: Mapping[str, Callable[[], None]], description: str | None) -> None:
