@@ -3,9 +3,7 @@
 import functools
 import itertools
 import math
-import os
 import random
-import shlex
 import subprocess
 import threading
 from collections import deque
@@ -13,31 +11,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from harness import best_times, duration, main, table, verdict
+from harness import best_times, duration, main, native_timer, table, verdict
 
 import tensormap as tm
 
-ROOT = Path(__file__).resolve().parents[1]
 METHODS = ("exact", "bbox", "hbb", "gcd")  # in the order of tm_method
 Pair = tuple[tm.LogicalTensor, tm.LogicalTensor]
 
 
 @functools.cache
 def timer() -> Path:
-    """map_timer.cpp, compiled as the library is, unless it is up to date."""
-    program = ROOT / "build" / "map_timer"
-    sources = [ROOT / "benchmarks/map_timer.cpp", ROOT / "native/platform/pages.cpp"]
-    sources += [*ROOT.glob("native/layout/*.cpp"), *ROOT.glob("native/map/*.cpp")]
-    names = "error", "guard", "map", "tensor", "view"
-    sources += [ROOT / f"native/capi/{name}.cpp" for name in names]
-    inputs = [*sources, *(header for source in sources for header in source.parent.glob("*.h"))]
-    if not program.exists() or program.stat().st_mtime < max(p.stat().st_mtime for p in inputs):
-        program.parent.mkdir(exist_ok=True)
-        flags = ["-std=c++20", "-O3", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
-        compiler = shlex.split(os.environ.get("CXX", "c++"))
-        command = [*compiler, *flags, "-Inative", "-Iinclude", *sources, "-o", program]
-        subprocess.run(command, check=True, cwd=ROOT)
-    return program
+    capi = [f"capi/{name}" for name in ("error", "guard", "map", "tensor", "view")]
+    return native_timer("map_timer", ["platform/pages", "layout/*", "map/*", *capi])
 
 
 def native(*arguments: object, words: Iterable[int] = ()) -> list[float]:

@@ -56,7 +56,8 @@ int nth_cpu(uint64_t mask, int n) {
 const Scheduler::Worker* Scheduler::this_worker() { return current_worker; }
 
 Scheduler::Scheduler(const Options& options, Host* host)
-    : pools_(make_pools(options, host)),
+    : call_skipped_(options.call_skipped),
+      pools_(make_pools(options, host)),
       window_(options.window, workers_in(pools_) + options.caller_helps),
       entered_(window_, options.method),
       late_(window_, entered_) {
@@ -189,6 +190,7 @@ void Scheduler::run(TaskSlot& task, int worker, std::vector<TaskSlot*>& ready) {
   const Turn turn{task.id.load(std::memory_order_relaxed), worker, failures_.check(task)};
   task.phase.store(Phase::running, std::memory_order_release);
   window_.prefetch_successors(task);
+  if (turn.cause && task.is_bare_call && call_skipped_) call_skipped_(*turn.cause);
   const Outcome outcome = task.job()(turn);
   Phase how = outcome == Outcome::done ? Phase::done : Phase::failed;
   if (outcome == Outcome::pending) {

@@ -43,6 +43,8 @@ class Scheduler final : private TaskRunner {
     Method method = Method::exact;
     std::vector<QueueOptions> more_queues{};  // queues 1, 2, ..., each with workers of its own
     bool caller_helps = false;  // queue 0 starts one worker fewer, and counts on `help_until`
+    // Called on the worker for a skipped job that has only `call`.
+    std::function<void(TaskId cause)> call_skipped{};
   };
 
   // The calling thread, if it is a worker.
@@ -179,6 +181,7 @@ class Scheduler final : private TaskRunner {
   void conclude(TaskSlot& task, TaskSlot::Phase how, int worker, std::vector<TaskSlot*>& ready);
 
   const unsigned generation_ = fork_generation();
+  const std::function<void(TaskId)> call_skipped_;
   std::vector<std::unique_ptr<WorkerPool>> pools_;  // by queue
   std::vector<std::thread> threads_;
   Window window_;

@@ -242,15 +242,16 @@ void a_job_can_name_its_cause_before_it_ends() {
 }
 
 void a_bare_call_is_made_unless_it_is_skipped() {
-  Bench bench({.workers = 1});
   int calls = 0;
+  std::vector<TaskId> causes;
+  Bench bench({.workers = 1, .call_skipped = [&](TaskId cause) { causes.push_back(cause); }});
   const Job job{
       .run = nullptr, .argument = &calls, .call = [](void* n) { ++*static_cast<int*>(n); }};
   bench.submit(fails, {writes(0)});
   for (const int cell : {0, 1})
     bench.scheduler.try_submit(job, {{reads(cell)}}, {}, {}, [](TaskId) {});
   bench.wait();
-  CHECK(calls == 1);
+  CHECK(calls == 1 && causes == std::vector<TaskId>{0});
 }
 
 }  // namespace

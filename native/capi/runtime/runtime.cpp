@@ -59,18 +59,7 @@ TaskId submit(tm_runtime& runtime, const tm_task& given, std::span<const Access>
 struct Call {
   void (*function)(void*);
   void* argument;
-  FailureLog* failures;
 };
-
-Outcome run_call(void* argument, const Turn& turn) {
-  const std::unique_ptr<Call> call(static_cast<Call*>(argument));
-  if (turn.cause) {
-    call->failures->add_skipped(*turn.cause);
-  } else {
-    call->function(call->argument);
-  }
-  return Outcome::done;
-}
 
 tm_task as_task(Call& call) {
   tm_task task{};
@@ -81,6 +70,11 @@ tm_task as_task(Call& call) {
   task.argument = &call;
   task.argument_size = sizeof call;
   return task;
+}
+
+Scheduler::Options counting_skips(Scheduler::Options options, FailureLog& failures) {
+  options.call_skipped = [&failures](TaskId cause) { failures.add_skipped(cause); };
+  return options;
 }
 
 }  // namespace
@@ -103,7 +97,7 @@ tm_runtime::tm_runtime(const tm_runtime_config& config)
       queues(config),
       trace(config.trace ? new Trace : nullptr),
       heap(config.heap, config.heap_size),
-      scheduler(queues.options()) {}
+      scheduler(counting_skips(queues.options(), failures)) {}
 
 int tm_runtime::first_worker(size_t queue) const {
   int first = 0;
@@ -168,12 +162,12 @@ tm_status tm_runtime_submit(tm_runtime* runtime, void (*function)(void*), void* 
     tm_runtime& own = usable(runtime);
     if (!function) refuse_null("function");
     const auto accesses = accesses_of(own, reads, read_count, writes, write_count);
-    std::unique_ptr<Call> call(new Call{function, argument, &own.failures});
     if (own.trace || own.capturing) {
-      submit(own, as_task(*call), accesses);
+      Call call{function, argument};
+      submit(own, as_task(call), accesses);
     } else {
-      submit_job(own.scheduler, {run_call, call.get()}, accesses, [](TaskId) {});
-      static_cast<void>(call.release());
+      submit_job(own.scheduler, {.run = nullptr, .argument = argument, .call = function}, accesses,
+                 [](TaskId) {});
     }
   });
 }
