@@ -330,7 +330,7 @@ def test_defaults_and_wrappers(rt):
     rt.submit(lambda views: views["x"].fill(4), types.MappingProxyType({"x": a[3:]}))
     assert rt.submit({"x": a}.get, "x").result() is a
     assert a.tolist() == [1, 2, 3, 4]
-    with pytest.raises(TypeError, match="argument 1 .* cannot be brought back"):
+    with pytest.raises(TypeError, match=r"argument 1 .* cannot be brought back"):
         rt.submit(len, a.flat)
     with pytest.raises(KeyError):  # a function that workers import keeps its own sentinel
         rt.submit(collections.UserDict().pop, "absent").result()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensormap._layout import LogicalTensor
 from tensormap.distributed._blocks import block_of, split
 from tensormap.distributed._errors import unseen_change
 from tensormap.distributed._outputs import Has, Part
@@ -71,7 +72,7 @@ class _Labelling(Pickler):
     def label_array(self, array: Any) -> Any:
         arena, label, located = self._find(array)
         span = arena.origin(located.span) if arena and label and self._parts else None
-        return span and Part(*label, span, located.form)
+        return span and Part(label[0], label[1], span, located.form)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -84,6 +85,8 @@ class _Labelling(Pickler):
         return super().reducer_override(value)
 
     def _find(self, array: Any) -> tuple[Arena | None, Any, Any]:
+        if isinstance(array, LogicalTensor):
+            return None, None, None
         if self._given.arenas and (located := locate(array)) and not located.span.is_empty:
             for arena, label in self._given.arenas.items():
                 if arena.holds(located.span.offset):

@@ -1,7 +1,7 @@
 """What a task does with the objects, containers and variables that it touches by identity."""
 
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,28 @@ class HolderUse:
         return self.written or self.has_versions
 
 
+def inside(holders: Iterable[Touch]) -> tuple[str, ...]:
+    """How the names of what lies in these begin."""
+    names = sorted({touch.name for touch in holders}, key=len)
+    outermost: tuple[str, ...] = ()
+    for name in names:
+        if not name.startswith(outermost):
+            outermost += f"{name}.", f"{name}["
+    return outermost
+
+
+def with_members_written(touches: list[Touch]) -> list[Touch]:
+    """A library's code is not read, so it may change anything in an object that it may write."""
+    written = (t for t in touches if not t.is_view and t.mode != "In" and not t.implied)
+    prefixes = inside(touch for touch in written if _is_a_librarys(touch.value))
+    return [
+        touch._replace(mode="InOut", implied=False)
+        if not (touch.is_view or touch.marked) and touch.name.startswith(prefixes)
+        else touch
+        for touch in touches
+    ]
+
+
 def holder_uses(
     touches: list[Touch], views: list[tuple[Touch, bool]], memory: Memory
 ) -> list[HolderUse]:
@@ -39,19 +61,25 @@ def holder_uses(
     for touch in touches:
         if _has_gradient(touch.value) or not (id(touch.value) in viewed or is_tensor(touch.value)):
             wanted += [(holder, touch, _is_written(touch)) for holder in holders_of(touch)]
+    prefixes = inside(touch for _, touch, written in wanted if written)
     for holder, touch, written in wanted:
         if is_tensor(holder) and id(holder) not in viewed:
             continue
         key = key_of(holder)
         use = uses.setdefault(key, HolderUse(holder, key, touch, bool(memory.state_key(holder))))
         use.written |= written
-        use.watched |= _is_watched(holder, touch)
+        use.watched |= _is_watched(holder, touch, touch.name.startswith(prefixes))
     return sorted(uses.values(), key=lambda use: restoring_order(use.holder))
+
+
+def is_stated(touch: Touch) -> bool:
+    """Whether `touches=` gave it."""
+    return touch.name.startswith("touches[")
 
 
 def require_sent(touch: Touch, changes: bool) -> None:
     """The pickle lacks this. That is fine inside an object that pickles it in a form of its own."""
-    if changes and (touch.reached in ("global", "closure") or touch.name.startswith("touches[")):
+    if changes and (touch.reached in ("global", "closure") or is_stated(touch)):
         raise TypeError(
             f"submit: tasks write to {touch.name}, but a worker would use its own, since it "
             "imports the module or the class that holds it; pass it as an argument"
@@ -77,7 +105,7 @@ def _is_written(touch: Touch) -> bool:
     if touch.mode == "In" or _only_groups_arrays(touch):
         return False
     value = touch.value
-    if has_state(value) or touch.name.startswith("touches["):
+    if has_state(value) or is_stated(touch):
         return True
     if touch.marked or isinstance(value, Iterator):
         raise TypeError(
@@ -87,12 +115,16 @@ def _is_written(touch: Touch) -> bool:
     return False
 
 
-def _is_watched(holder: Any, touch: Touch) -> bool:
+def _is_watched(holder: Any, touch: Touch, in_written: bool) -> bool:
     """Libraries' objects, and private attributes, may be caches that a reader fills."""
-    if isinstance(holder, Variable) or (touch.marked and touch.mode == "In") or "._" in touch.name:
+    if isinstance(holder, Variable) or (touch.marked and touch.mode == "In"):
         return False
-    kind = type(holder)
+    return (in_written or "._" not in touch.name) and not _is_a_librarys(holder)
+
+
+def _is_a_librarys(value: Any) -> bool:
+    """Of a type from an installed package, and more than a container or a tensor."""
+    kind = type(value)
     is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    return (
-        is_standard or isinstance(holder, COLLECTIONS) or is_tensor(holder) or not is_library(kind)
-    )
+    is_plain = is_standard or isinstance(value, COLLECTIONS) or is_tensor(value)
+    return not is_plain and is_library(kind)

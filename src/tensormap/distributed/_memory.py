@@ -142,11 +142,13 @@ class Memory:
         """Put what finished tasks stored into these holders. Their arrays stay where they are."""
         self._restore([*filter(None, map(self.objects.get, dict.fromkeys(map(key_of, holders))))])
 
-    def storage_of(self, view: Any, located: Located, name: str) -> Storage:
+    def find_storage(self, view: Any, located: Located) -> Storage | None:
         if located.storage[0] == HOST and not isinstance(view, LogicalTensor):
             return self.host
-        storage = self._logical.get(located.storage)
-        if storage is None:
+        return self._logical.get(located.storage)
+
+    def storage_of(self, view: Any, located: Located, name: str) -> Storage:
+        if (storage := self.find_storage(view, located)) is None:
             raise ValueError(f"{name} has no memory, and is not an array of this runtime")
         return storage
 

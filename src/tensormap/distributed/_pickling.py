@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -13,11 +12,13 @@ import cloudpickle
 import numpy as np
 
 from tensormap._calls.libraries import is_library
+from tensormap._layout import LogicalTensor
 from tensormap._native.calls import TASK_ATTRIBUTE
 from tensormap._runtime.decorator import task
 from tensormap._runtime.kernels import div_grad
 from tensormap.distributed._views import Array, is_tensor, is_zarr
 
+_ARRAYS = np.ndarray, LogicalTensor
 _CONSTANTS = {type(None), bool, int, float, complex, str, bytes, ModuleType, CodeType}
 
 # By function: what it referred to, and its pickle then. Making one is half the cost of a submit.
@@ -51,7 +52,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> Any:
         label = self.labels.get(id(value))
-        if label is None and (isinstance(value, np.ndarray) or is_tensor(value)):
+        if label is None and (isinstance(value, _ARRAYS) or is_tensor(value)):
             label = self.label_array(value)
         if label is not None:
             self.labelled.add(id(value))
@@ -178,15 +179,3 @@ def pickled_once(fn: Any) -> bytes | None:
 def _names_in(code: CodeType) -> tuple[str, ...]:
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
     return code.co_names + tuple(name for each in inner for name in _names_in(each))
-
-
-def importable_name(namespace: dict[str, Any]) -> str | None:
-    """The module that has these globals, if a worker imports it instead of getting a copy."""
-    name = namespace.get("__name__")
-    if (
-        name == "__main__"
-        or getattr(sys.modules.get(name or ""), "__dict__", None) is not namespace
-    ):
-        return None
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    return None if any(f"{name}.".startswith(f"{each}.") for each in by_value) else name

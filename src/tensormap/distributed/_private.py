@@ -20,6 +20,7 @@ from tensormap.distributed._buffers import borrow
 
 _ALIGNMENT = 64
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Linux's; Python names it from 3.13
+_VAST = 1 << 32  # a view of this many bytes is likely a frame around what touches= names
 _SLACK = 1 << 18  # gaps of this many bytes are not worth any trouble
 
 
@@ -76,7 +77,7 @@ class Arena:
             )
         low, high = (self._squeeze(first), self._squeeze(last)) if self._squeeze else (first, last)
         size = high - low + 1 + _ALIGNMENT
-        if size > roomy:  # NumPy asks for huge pages, which would commit the gaps too
+        if size > min(roomy, _VAST):  # NumPy asks for huge pages, which would commit the gaps too
             sparse = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
             self._memory, self._is_zero = np.frombuffer(sparse, np.uint8), True
         else:

@@ -17,8 +17,8 @@ from tensormap._runtime.future import Future
 from tensormap._runtime.options import integer
 from tensormap.distributed._failures import Failure
 from tensormap.distributed._session import Session
-from tensormap.distributed._shipment import with_covers
 from tensormap.distributed._submitting import await_direct_users, submit
+from tensormap.distributed._view_uses import with_covers
 from tensormap.distributed._views import is_zarr
 
 if TYPE_CHECKING:

@@ -3,149 +3,112 @@
 import pickle
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from types import CellType
 from typing import Any
 
-from tensormap._calls.record import Call, Touch, name_of, touches_of
-from tensormap._calls.reductions import Reduction
-from tensormap._map import TensorMap
+from tensormap._calls.record import Call, Touch, touches_of
 from tensormap._native.calls import is_inert
-from tensormap._native.layout import Described
 from tensormap.distributed import _recipe
 from tensormap.distributed._arguments import Arguments
-from tensormap.distributed._blocks import Block, block_of
+from tensormap.distributed._blocks import Block
 from tensormap.distributed._cluster import Cluster, Key, Verdict
 from tensormap.distributed._fragments import cut
-from tensormap.distributed._holders import HolderUse, holder_uses, require_sent
-from tensormap.distributed._host import FileUse
+from tensormap.distributed._holders import (
+    HolderUse,
+    holder_uses,
+    inside,
+    is_stated,
+    require_sent,
+    with_members_written,
+)
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._modules import this_process
+from tensormap.distributed._namespaces import (
+    importable_name,
+    module_attributes,
+    require_no_assignments,
+)
 from tensormap.distributed._order import Task
 from tensormap.distributed._outputs import state_part
 from tensormap.distributed._packing import CallPickler
-from tensormap.distributed._pickling import Pickler, importable_name, pickled_once
+from tensormap.distributed._pickling import dumps, pickled_once
 from tensormap.distributed._state import Variable, entries_of
 from tensormap.distributed._stores import sort_out_stores
 from tensormap.distributed._surroundings import surroundings
 from tensormap.distributed._transfer import Inputs
 from tensormap.distributed._versions import Storage
-from tensormap.distributed._views import Located, host_blocks, is_tensor, locate
+from tensormap.distributed._view_uses import ViewUses
+from tensormap.distributed._views import is_tensor
 from tensormap.distributed._worker import run
-
-_SMALL = 1 << 16  # bytes of an array that is better off inside the pickle than as a key
-
-
-class _Cover(Described):
-    """A block that holds a view whose axes interleave. A task is taken to use all of it."""
-
-    def __init__(self, view: Any, located: Located, block: Block) -> None:
-        strides, counts = zip(*block.axes, (1, block.run), strict=True)
-        super().__init__(((located.storage, block.start, 1, counts, strides),), ())
-        self._view = view  # so that its addresses stay its own
-
-
-@dataclass
-class _ViewUse:
-    touch: Touch  # the first
-    located: Located
-    storage: Storage
-    block: Block | None  # None if it is empty
-    exact: bool
-    given: dict[int, Any] = field(default_factory=dict)  # by label, what the call has in its place
-    read: bool = False
-    written: bool = False
-    watched: bool = False
-    is_private: bool = False  # to a task that reduces
-
-
-def with_covers(touches: list[Touch]) -> list[Touch]:
-    """What a task or a wait conflicts by."""
-    covered = list(touches)
-    for touch in touches:
-        located = locate(touch.value) if touch.is_view else None
-        if located and not located.span.is_empty:
-            block, exact = block_of(*located.span)
-            if not exact:
-                covered.append(touch._replace(value=_Cover(touch.value, located, block)))
-    return covered
 
 
 class Shipment:
-    """Making one checks and pickles a call, and changes nothing; `send` then cannot be refused."""
+    """Making one and pickling it check a call and change nothing; `send` cannot be refused."""
 
     def __init__(
         self, call: Call, arguments: Arguments, privates: list[Any], memory: Memory
     ) -> None:
         """`privates` are the cluster arrays of the call's reductions."""
         self._call, self._arguments, self._memory = call, arguments, memory
-        self._views: dict[int, _ViewUse] = {}
-        self._labels = {id(x): id(x) for x in (each.argument.future for each in arguments.remote)}
-        self._by_value: list[Block] = []  # the driver's memory that is copied into the pickle
-        self._unlocated: set[int] = set()  # the ids of the touched arrays among that
-        self._names: dict[int, str] = {}  # by id, of those that the task must not change
         touches = [each for each in call.touches if each.mode != "Reduce"] + arguments.touches
-        behind_results = [touch for each in arguments.remote for touch in each.views]
-        self._behind_results = {id(touch.value) for touch in behind_results}
-        self._stores = sort_out_stores(touches + behind_results, memory)
-        self.touches = [*self._stores.places]
+        touches += module_attributes(call)
+        self._behind_results = [touch for each in arguments.remote for touch in each.views]
+        self._stores = sort_out_stores(with_members_written(touches) + self._behind_results, memory)
+        views = self._views = ViewUses(call, memory)
         for touch, given in self._stores.rest:
-            self.touches.append(self._add_view(touch, given) if touch.is_view else touch)
+            if touch.is_view:
+                views.add(touch, given)
         for reduction, private in zip(call.reductions, privates, strict=True):
-            self._add_private(reduction, private)
-        tensors = [(view.touch, view.written) for view in self._views.values()]
-        self._holders = holder_uses([t for t in self.touches if not t.is_view], tensors, memory)
-        self._tracked = self._index(lambda _: True)
-        self.has_places = bool(self._stores.places)
-        self.out_of_date: list[Any] = []  # holders whose state the driver needs first
+            views.add_private(reduction, private)
+        views.labels |= {id(x): id(x) for x in (each.argument.future for each in arguments.remote)}
+        self._identities = [touch for touch, _ in self._stores.rest if not touch.is_view]
+        self._holders = holder_uses(self._identities, [(v.touch, v.written) for v in views], memory)
+        self._runs_in_order = bool(self._stores.places)
+        self.out_of_date: list[Any] = []  # holders whose state, if any, the driver needs first
+
+    @property
+    def touches(self) -> list[Touch]:
+        return [*self._stores.places, *self._identities, *self._views.touches]
 
     def pickle(self) -> None:
         """This may add to `touches` and `out_of_date`."""
-        cells = [
-            each.holder
-            for each in self._holders
-            if type(each.holder) is CellType and each.has_state
-        ]
-        pickler = CallPickler(self._labels, cells, self._arguments.fetched, self._adopt)
-        call, inherited = self._call, surroundings()
-        rebinds = any(
-            isinstance(each.holder, Variable) and each.has_state for each in self._holders
-        )
+        call, views, inherited = self._call, self._views, surroundings()
+        stateful = [each.holder for each in self._holders if each.has_state]
+        cells = [holder for holder in stateful if type(holder) is CellType]
+        pickler = CallPickler(views.labels, cells, self._arguments.fetched, views.adopt)
+        rebinds = any(isinstance(holder, Variable) for holder in stateful)
         fn = (None if rebinds else pickled_once(call.fn)) or call.fn
+        tensors = [each.holder for each in self._holders if is_tensor(each.holder)]
         try:
             pickler.dump((fn, call.args, call.kwargs, inherited))
             values = self._globals_to_send(pickler)
-            tensors = [each.holder for each in self._holders if is_tensor(each.holder)]
             pickler.dump(([(tensor, tensor.grad) for tensor in tensors], [*values.values()]))
         except Exception as error:
             raise TypeError(
                 f"submit: {self._culprit()} cannot be pickled for a worker: {error}"
             ) from error
+        require_no_assignments([call.fn, *pickler.functions])
         copied = pickler.copied()
-        self._drop_unsent(pickler, copied, values)
-        self._absent = [thing for thing, _ in pickler.absent]
-        arrays = [*{id(array): array for array in pickler.arrays}.values()]
-        self._pickled = pickler.pickled(
-            (
-                [self._as_sent(each, values, pickler) for each in self._holders],
-                [(self._names[id(array)], array) for array in arrays if id(array) in self._names],
-                [(id(thing), stand_in) for thing, stand_in in pickler.absent],
-            )
-        )
-        self._forms = Pickler().pickled([view.located.form for view in self._views.values()])
-        known = set() if pickler.has_derived else {id(each.holder) for each in self._holders}
-        unknown = [each.holder for each in self._holders] if pickler.has_derived else []
-        objects = self._memory.objects
-        self.out_of_date += unknown + [
-            x for at, x in copied.items() if at in objects and at not in known
+        sent = {*copied, *values, *pickler.labelled, *(id(t.value) for t in self._behind_results)}
+        self._drop_holders(sent)
+        views.finish(sent, inside(each.touch for each in self._holders if each.written))
+        # A Derived was taken from a holder here and now, and an untouched one gets no state.
+        current = set() if pickler.has_derived else {each.key for each in self._holders}
+        self.out_of_date += [each.holder for each in self._holders if each.key not in current]
+        self.out_of_date += [
+            copied[at] for at in copied.keys() - current if at in self._memory.objects
         ]
-        self._finish_views()
+
+        names, self._absent = views.watched_copies, [thing for thing, _ in pickler.absent]
+        holders = [self._as_sent(each, values, pickler) for each in self._holders]
+        copies = [(name, copied[at]) for at, name in names.items() if at in copied]
+        absent = [(id(thing), stand_in) for thing, stand_in in pickler.absent]
+        self._pickled = pickler.pickled((holders, copies, absent))
+        self._forms = dumps([view.located.form for view in views])
 
     def needs_download(self) -> bool:
-        """Whether the task reaches bytes in a way that would miss their versions."""
-        host = self._memory.host
-        stale = host.clashes(self._file_uses) or not all(map(host.is_current, self._by_value))
-        return stale or self._stores.needs_download
+        """Whether the task reaches data in a way that would miss its versions."""
+        return self._views.needs_download() or self._stores.needs_download
 
     def send(
         self,
@@ -155,22 +118,24 @@ class Shipment:
         report: Callable[[Verdict], None],
     ) -> None:
         """Add the Dask task, given the keys of the remote futures, and enter its versions."""
-        inputs, views = Inputs(cluster, task.rank), [*self._views.values()]
+        inputs, views = Inputs(cluster, task.rank), [*self._views]
         # Views of the same bytes, as in np.negative(a[1:], out=a[1:]), share a fragment.
         writers: dict[tuple[Storage, Block], list[int]] = {}
         for index, view in enumerate(views):
             storage, block, value = view.storage, view.block, view.touch.value
-            found = storage.read(block, value, task.rank) if block and view.read else ([], [])
-            inputs.add(storage, view.located.span, *found, storage.element)
+            sources, blank = (
+                storage.read(block, value, task.rank) if block and view.read else ([], [])
+            )
+            inputs.add(storage, view.located.span, sources, blank, storage.element)
             if block and view.written:
                 writers.setdefault((storage, block), []).append(index)
         # What it does to a place has no version, so only running in order gives the right result.
-        for earlier in task.predecessors if self.has_places else ():
+        for earlier in task.predecessors if self._runs_in_order else ():
             assert earlier.key is not None
             inputs.position(cluster.extract(earlier.key, task.rank, (cut, [])))
         writes = [_recipe.Write(at, block.as_stored()) for (_, block), at in writers.items()]
         once = cluster.note_for(task.id) if self._stores.writes else None
-        recipe = self._recipe(inputs, writes, results, once)
+        recipe = self._recipe_of(inputs, writes, results, once)
         call = run, pickle.dumps(recipe), self._forms, self._pickled
         nbytes, stay = sum(write.stored.nbytes for write in writes), inputs.follow_largest()
         key = task.key = cluster.add(task.name, task.rank, call, inputs.keys, nbytes, report, stay)
@@ -189,10 +154,10 @@ class Shipment:
             task.versions += [
                 self._memory.write_state(each.holder, state, task) for each in written
             ]
-        for use in self._file_uses:
+        for use in self._views.file_uses:
             self._memory.host.note(use)
 
-    def _recipe(
+    def _recipe_of(
         self, inputs: Inputs, writes: list[_recipe.Write], results: list[Key], once: Any
     ) -> _recipe.Recipe:
         views = [
@@ -202,7 +167,7 @@ class Shipment:
                 on_host or (view.written and not view.is_private),
                 view.touch.name * view.watched,
             )
-            for view in self._views.values()
+            for view in self._views
         ]
         holders = [
             _recipe.Holder(
@@ -221,113 +186,6 @@ class Shipment:
         return _recipe.Recipe(
             inputs.assembly(), views, writes, holders, futures, this_process(), once
         )
-
-    # Views
-
-    def _add_view(self, touch: Touch, given: Any) -> Touch:
-        _require_no_history(touch, self._call)
-        located = locate(touch.value)
-        if located is None:
-            return self._add_by_value(touch)
-        storage = self._memory.storage_of(touch.value, located, f"submit: {touch.name}")
-        if storage.read_only:
-            if touch.marked and touch.mode != "In" and touch.reached == "argument":
-                raise ValueError(f"{touch.mode}: {touch.name} is read-only: {storage.read_only}")
-            touch = touch._replace(mode="In")
-            located = located._replace(form=located.form._replace(writable=False))
-        view = self._use_of(touch, located, storage, given)
-        view.read |= touch.mode != "Out" or not view.exact
-        view.written |= touch.mode != "In"
-        return touch
-
-    def _add_private(self, reduction: Reduction, private: Any) -> None:
-        self.touches.append(self._add_view(Touch(private, "InOut", True, "Reduce"), reduction))
-        view, target = self._views[id(private)], locate(reduction.target)
-        if target is not None and is_tensor(reduction.target):
-            view.located = view.located._replace(form=target.form)
-        view.is_private = True
-
-    def _use_of(self, touch: Touch, located: Located, storage: Storage, given: Any) -> _ViewUse:
-        view = self._views.get(id(touch.value))
-        if view is None:
-            block, exact = (None, True) if located.span.is_empty else block_of(*located.span)
-            view = self._views[id(touch.value)] = _ViewUse(touch, located, storage, block, exact)
-        view.given[id(given)], self._labels[id(given)] = given, id(given)
-        return view
-
-    def _add_by_value(self, touch: Touch) -> Touch:
-        """An array that is more than strided bytes."""
-        if touch.mode != "In" and id(touch.value) in map(
-            id, (*self._call.args, *self._call.kwargs.values())
-        ):
-            raise TypeError(
-                f"submit: the task may write to {touch.name}, but a cluster can only read an "
-                "array that is masked, sparse, lazily conjugated or of objects; mark it tm.In"
-            )
-        self._by_value += host_blocks(touch.value)
-        self._unlocated.add(id(touch.value))
-        if touch.mode != "In" or not touch.marked:
-            self._names[id(touch.value)] = f"{touch.name}, which a cluster can only read"
-        return touch
-
-    def _adopt(self, array: Any) -> Any:
-        """The pickle holds an array that the walker did not give. Its label, or a stand-in."""
-        if id(array) in self._unlocated:
-            return None
-        name = f"an array of shape {tuple(array.shape)}"
-        touch = next((each for each in touches_of(array, "In", name) if each.is_view), None)
-        located = touch and locate(array)
-        blocks = host_blocks(array) if touch else []
-        if not touch or not located or not blocks or (is_tensor(array) and array.grad_fn):
-            self._by_value += blocks
-            return None
-        meets, host = bool(self._tracked.lookup_all(array)), self._memory.host
-        is_current = host.is_current(blocks[0])
-        if self._call.stated and meets:  # only the parts that touches= names are filled in
-            self._use_of(touch, located, host, array)
-        elif self._call.stated and not is_current:
-            problem = f"the task used {name} that touches= does not name, and that tasks write"
-            described = {key: getattr(array, key) for key in ("shape", "dtype", "ndim")}
-            return _recipe.Absent(problem, **described)
-        elif meets or not is_current or blocks[0].nbytes >= _SMALL:
-            self.touches.append(touch := touch._replace(marked=False))
-            self._use_of(touch, located, host, array).read = True
-        else:
-            self._names[id(array)] = name
-            return None
-        return id(array)
-
-    def _index(self, wanted: Callable[[_ViewUse], bool]) -> TensorMap:
-        index = TensorMap()
-        for view in filter(wanted, self._views.values()):
-            index.insert(view.touch.value, 0)
-        return index
-
-    def _finish_views(self) -> None:
-        views = [*self._views.values()]
-        # A wrapper that is written has parts that are taken to be only read, such as its indexes.
-        wrappers = tuple(
-            each.touch.name + step for each in self._holders if each.written for step in ".["
-        )
-        suspects = [
-            view
-            for view in views
-            if view.read and not view.written and view.located.form.writable and view.block
-            if not view.touch.marked or view.touch.name.startswith(wrappers)
-        ]
-        written = self._index(lambda view: view.written) if suspects else TensorMap()
-        for view in suspects:
-            view.watched = not written.lookup_all(view.touch.value)
-        if not all(view.exact for view in views):
-            self.touches = with_covers(self.touches)
-        self._file_uses = [use for view in views if (use := _file_use(view))]
-        if any(one.clashes(other) for one in self._file_uses for other in self._file_uses):
-            raise ValueError(
-                f"submit: {name_of(self._call.fn)} gets the same bytes of a file through two "
-                "mappings, which would not overlap on a worker; cut both views from one mapping"
-            )
-
-    # What the pickle holds, and what it does not
 
     def _globals_to_send(self, pickler: CallPickler) -> dict[Any, Any]:
         """By key, those that tasks assign, and those that imported code may use."""
@@ -348,40 +206,29 @@ class Shipment:
         module = importable_name(namespace) if pickler.names_users_code else None
         return _recipe.Global(use.holder.name, values[use.key], function, module)
 
-    def _drop_unsent(
-        self, pickler: CallPickler, copied: dict[int, Any], values: dict[Any, Any]
-    ) -> None:
-        """Forget what is touched but not in the pickle, or raise if a write to it would be lost."""
-        sent = {*copied, *values, *pickler.labelled, *self._behind_results}
-        unsent = [each for each in self._holders if each.key not in sent]
-        self._holders = [each for each in self._holders if each.key in sent]
-        for each in unsent:
-            if each.touch.name.startswith("touches[") and not each.has_versions:
-                self.has_places = True  # it only stands for something, such as a file
-            elif not isinstance(each.holder, Variable):
+    def _drop_holders(self, sent: set[Any]) -> None:
+        """Forget those that the pickle lacks, or raise if a write to one would be lost."""
+        for each in self._holders:
+            if each.key in sent or isinstance(each.holder, Variable):
+                continue
+            if is_stated(each.touch) and not each.has_versions:
+                self._runs_in_order = True  # it only stands for something, such as a file
+            else:
                 require_sent(each.touch, each.has_state)
                 self.out_of_date.append(each.holder)
+        self._holders = [each for each in self._holders if each.key in sent]
         for region in self._stores.places:
-            if id(region.value) in copied:
+            if id(region.value) in sent:
                 raise TypeError(
                     f"submit: {region.name} is a Region, which has no contents to send to a worker"
                 )
-        missing = {at: view for at, view in self._views.items() if sent.isdisjoint(view.given)}
-        reached = self._index(lambda view: id(view.touch.value) not in missing) if missing else None
-        for at, view in missing.items():
-            if reached is not None and not reached.lookup_all(view.touch.value):
-                on_host = view.storage is self._memory.host
-                changed = view.block and not (on_host and self._memory.host.is_current(view.block))
-                require_sent(view.touch, bool(view.block) and (view.written or bool(changed)))
-                self._by_value += [view.block] if view.block and on_host else []
-                del self._views[at]
 
     def _culprit(self) -> str:
-        call, name = self._call, name_of(self._call.fn)
+        call, name = self._call, self._call.name
         numbered = {f"{position + 1}": value for position, value in enumerate(call.args)}
         for place, value in (numbered | call.kwargs).items():
             try:
-                CallPickler(self._labels, (), self._arguments.fetched, id).dump(value)
+                CallPickler(self._views.labels, (), self._arguments.fetched, id).dump(value)
             except Exception:
                 return f"argument {place} of {name}"
         return f"the function {name}"
@@ -392,29 +239,7 @@ def _is_data(value: Any) -> bool:
     if is_inert(value):
         return True
     try:
-        return bool(touches_of(value, None, "")) and bool(
-            CallPickler({}, (), {}, id).pickled(value)
-        )
+        CallPickler({}, (), {}, id).dump(value)
     except Exception:
         return False
-
-
-def _require_no_history(touch: Touch, call: Call) -> None:
-    """A model's parameters go with their gradients. Any other use of autograd would be lost."""
-    tensor = touch.value
-    if is_tensor(tensor) and tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        gains_gradient = any(
-            t.value is tensor and not t.is_view and t.mode != "In" for t in call.touches
-        )
-        if not tensor.is_leaf or (touch.reached == "argument" and not gains_gradient):
-            raise ValueError(
-                f"submit: {touch.name} requires grad, and autograd cannot follow it to a worker; "
-                "detach it, or submit under torch.no_grad()"
-            )
-
-
-def _file_use(view: _ViewUse) -> FileUse | None:
-    if view.located.file is None or view.block is None:
-        return None
-    file, shift = view.located.file
-    return FileUse(file, shift, view.block.start + shift, view.block.end + shift, view.written)
+    return bool(touches_of(value, None, ""))

@@ -4,7 +4,7 @@ A state is a dict of entries, such as attributes. Only the entries that tasks ha
 Workers and the driver do the same with them: put them into their own copy of the holder, in place.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Variable:
 def has_state(value: Any) -> bool:
     """Whether a worker's changes to `value` can be carried back."""
     known = hasattr(value, "__setstate__") or hasattr(value, "__dict__") or _slots(value)
-    is_plain = known or type(value) in (*COLLECTIONS, CellType, object)
+    is_plain = known or type(value) in (*COLLECTIONS, defaultdict, CellType, object)
     return bool(is_plain) and not isinstance(value, Iterator)
 
 

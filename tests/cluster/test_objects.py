@@ -1,0 +1,481 @@
+"""Objects, wrappers, closures and globals end as in order, or there is an error that says why."""
+
+import contextlib
+import dataclasses
+import importlib
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+
+import tensormap as tm
+from tensormap.distributed import DaskRuntime
+
+
+@tm.task
+def fill(x: tm.Out, value):
+    x[...] = value
+
+
+@tm.task
+def total(x: tm.In):
+    return float(np.sum(x))
+
+
+def assert_as_in_order(client, program):
+    """The program returns a function that gives what it made, once its tasks are done."""
+    expected = program()()
+    with DaskRuntime(client):
+        outcome = program()
+    np.testing.assert_equal(outcome(), expected)
+
+
+@dataclasses.dataclass
+class Solver:
+    u: np.ndarray
+    v: np.ndarray
+    steps: int = 0
+
+    @tm.task
+    def push(self):
+        self.v += 1
+
+    @tm.task
+    def move(self):
+        self.u += self.v
+        self.steps += 1
+
+    @tm.task
+    def swap(self):
+        self.u, self.v = self.v, self.u
+
+    @tm.task
+    def narrow(self):
+        self.inner = self.u[1:-1]
+
+    @tm.task
+    def grow(self):
+        self.buffer = np.zeros(4)
+        self.inner = self.buffer[1:-1]
+
+    @tm.task
+    def bump(self):
+        self.inner += 1
+
+    @tm.task(touches=lambda self, i, j: [tm.In(self.u[i - 1 : j + 1]), tm.Out(self.v[i:j])])
+    def relax(self, i, j):
+        self.v[i:j] = self.u[i - 1 : j - 1] + self.u[i + 1 : j + 1]
+        return len(self.u)
+
+
+def test_methods_write_their_objects_arrays_in_place(client):
+    def program():
+        a = np.zeros((2, 4))
+        solver = Solver(*a)
+        for _ in range(3):
+            solver.push()
+            solver.move()
+            fill(a[1, :1], 5)
+        seen = total(solver.u)
+        return lambda: (a, solver.steps, tm.result(seen), solver.u.base is a)
+
+    assert_as_in_order(client, program)
+
+
+@pytest.mark.parametrize("first", ["narrow", "grow"])
+def test_views_that_an_object_keeps_of_its_own_arrays(client, first):
+    def program():
+        solver = Solver(np.zeros(4), np.ones(4))
+        u = solver.u
+        for step in (first, "bump", "swap", "move", "bump", "swap", "bump"):
+            getattr(solver, step)()
+        return lambda: (vars(solver), solver.u is u, np.shares_memory(solver.inner, u))
+
+    assert_as_in_order(client, program)
+
+
+def test_touches_sends_slices_and_follows_a_swap(client):
+    def program():
+        solver, sizes = Solver(np.arange(34.0), np.zeros(34)), []
+        for _ in range(3):
+            sizes += [solver.relax(i, i + 8) for i in range(1, 33, 8)]
+            solver.swap()
+        return lambda: (vars(solver), [*map(tm.result, sizes)])
+
+    assert_as_in_order(client, program)
+
+
+def test_touches_on_cluster_arrays(rt):
+    solver = Solver(rt.array(10**10, "f8", 1), rt.array(10**10, "f8"))
+    sizes = [solver.relax(i, i + 4) for i in (1, 5)]
+    assert rt.gather(solver.v[:10]).tolist() == [0, *[2] * 8, 0]
+    assert sizes[0].result() == 10**10
+
+
+def test_tasks_with_touches_run_side_by_side(rt, gate):
+    @tm.task(touches=lambda grid, row, before: [tm.Out(grid.u[row])])
+    def set_row(grid, row, before):
+        before()
+        grid.u[row] = row + 1
+
+    grid = types.SimpleNamespace(u=np.zeros((2, 3)))
+    held = set_row(grid, 0, gate)
+    set_row(grid, 1, int).result(30)
+    assert not held.done()
+    gate.open()
+    rt.wait()
+    assert grid.u.tolist() == [[1] * 3, [2] * 3]
+
+
+def test_an_array_that_touches_leaves_out_is_not_read_stale(rt):
+    solver = Solver(np.zeros(4), np.zeros(4))
+    fill(solver.v, 1)
+    assert rt.submit(tm.task(lambda s: s.v.shape, touches=lambda s: []), solver).result() == (4,)
+    rt.submit(tm.task(lambda s: s.v.sum(), touches=lambda s: []), solver)
+    with pytest.raises(RuntimeError, match="touches= does not name"):
+        rt.wait()
+
+
+def test_a_token_in_touches_orders_side_effects(rt, tmp_path):
+    log, token = tmp_path / "log", tm.Region(1, 0, 1)
+
+    @tm.task(touches=lambda line: [tm.InOut(token)])
+    def append(line):
+        text = log.read_text() if log.exists() else ""
+        log.write_text(f"{text}{line}")
+
+    for line in range(10):
+        append(line)
+    rt.wait()
+    assert log.read_text() == "0123456789"
+
+
+def test_a_view_that_a_task_stores_in_a_container(client):
+    @tm.task
+    def keep(state: tm.InOut, a: tm.In):
+        state["view"] = a[::2]
+
+    @tm.task
+    def bump(state: tm.InOut):
+        state["view"] += 1
+
+    def program():
+        a, state = np.zeros(8), {}
+        keep(state, a)
+        bump(state)
+        first = total(a)
+        fill(a[:2], 5)
+        bump(state)
+        return lambda: (a, tm.result(first), np.shares_memory(a, state["view"]))
+
+    assert_as_in_order(client, program)
+
+
+def test_code_that_stores_no_views_is_not_waited_for_twice(rt, gate):
+    def note(log, a, before, keep):
+        before()
+        log.append(a[:1] if keep else a.sum())
+
+    log, a = [], np.ones(2)
+    for before, keep in [(int, False), (gate, False), (int, True), (int, False)]:
+        last = rt.submit(note, tm.InOut(log), tm.In(a if keep else a.copy()), before, keep)
+    assert not last.done()
+    gate.open()
+    with pytest.raises(RuntimeError, match="did not foresee"):
+        rt.wait()
+    assert log[:2] == [2, 2]
+    assert np.shares_memory(log[2], a)
+
+
+def test_two_objects_that_gain_one_new_array(client):
+    @tm.task
+    def link(first: tm.InOut, second: tm.InOut):
+        first["x"] = second["x"] = np.zeros(2)
+
+    def program():
+        first, second = {}, {}
+        link(first, second)
+        tm.task(lambda d: d["x"].fill(3))(tm.InOut(first))
+        return lambda: (second, first["x"] is second["x"])
+
+    assert_as_in_order(client, program)
+
+
+@pytest.mark.parametrize("cut", [np.s_[:2], np.s_[::-3, 4:9:2], np.s_[1, 2, ...]])
+def test_a_result_that_is_a_view_is_ordered(client, cut):
+    def program():
+        a = np.zeros((300, 400))
+        view = tm.task(lambda x: x[cut])(tm.In(a[:, 100:110]))
+        before = total(view)
+        fill(a, 1)
+        after = total(view)
+        fill(view, 2)
+        results = before, after, total(a), view
+        return lambda: (a, [*map(tm.result, results)], np.shares_memory(a, tm.result(view)))
+
+    assert_as_in_order(client, program)
+
+
+def test_a_result_that_is_a_member_is_ordered(client):
+    def program():
+        model = types.SimpleNamespace(w=np.zeros(4))
+        weights = tm.task(lambda m: m.w)(tm.In(model))
+        fill(weights, 1)
+        tm.task(lambda w: w.__imul__(2))(weights)
+        seen = total(model.w)
+        return lambda: (tm.result(seen), tm.result(weights) is model.w)
+
+    assert_as_in_order(client, program)
+
+
+def test_a_result_that_only_a_state_shares_is_read_only(rt):
+    solver = Solver(np.zeros(4), np.zeros(4))
+    made = rt.submit(lambda s: setattr(s, "new", np.ones(2)) or s.new, tm.InOut(solver))
+    fill(made, 2)
+    with pytest.raises(ValueError, match="read-only"):
+        rt.wait()
+
+
+def test_closures(client):
+    def program():
+        a, table, log, count = np.zeros(4), np.arange(4.0), [], 0
+
+        def counted():
+            nonlocal count
+            count += 1
+
+        @tm.task
+        def step(at):
+            nonlocal count
+            count *= 2
+            counted()
+            a[at] = table[at] + count
+            log.append(count)
+
+        for at in range(4):
+            step(at)
+            fill(table[at:], 10 * at)
+        seen = tm.task(lambda: (a.sum(), count, len(log)))()
+        return lambda: (a, log, count, tm.result(seen))
+
+    assert_as_in_order(client, program)
+
+
+MODULE = """
+import threading
+import numpy as np
+import tensormap as tm
+
+grid, scale, calls, lock, MISSING = np.zeros(4), 1, 0, threading.Lock(), object()
+
+class Config:
+    table = np.zeros(2)
+
+class Writer:
+    def put(self, at):
+        global calls
+        with lock:
+            calls += 1
+        grid[at] = scale * calls
+
+def put(at, default=MISSING):
+    assert default is MISSING
+    Writer().put(at) if at < 0 else None
+    grid[at] += scale
+
+def read():
+    return grid.sum(), calls
+
+def configure():
+    Config.table[0] = 1
+"""
+
+
+@pytest.fixture
+def module(client, tmp_path):
+    (tmp_path / f"{(name := tmp_path.name)}.py").write_text(MODULE)
+    client.run(lambda: sys.path.append(str(tmp_path)))
+    sys.path.append(str(tmp_path))
+    yield importlib.import_module(name)
+    sys.path.remove(str(tmp_path))
+    del sys.modules[name]
+
+
+def test_the_globals_of_a_module_that_workers_import(rt, module):
+    module.scale = 3
+    for at in range(3):
+        rt.submit(module.Writer().put, at)
+        rt.submit(module.put, at)
+    assert rt.submit(module.read).result() == (27, 3)
+    rt.wait()
+    assert (module.grid.tolist(), module.calls) == ([6, 9, 12, 0], 3)
+    with pytest.raises(TypeError, match=r"Config\.table, but a worker would use its own"):
+        rt.submit(module.configure)
+
+
+def test_the_attributes_of_a_module_that_workers_import(rt, module):
+    def reset():
+        module.Config.table = None
+
+    def count():
+        module.calls += 1
+
+    module.scale = 5
+    rt.submit(lambda: module.grid.fill(module.scale))
+    rt.wait()
+    assert module.grid.tolist() == [5] * 4
+    for fn, name in [(reset, "module.Config"), (count, "module")]:
+        with pytest.raises(TypeError, match=f"assigns an attribute of {name},"):
+            rt.submit(fn)
+
+
+def test_the_globals_of_a_script(rt):
+    scope = {"__name__": "script"}
+    exec(MODULE.replace("threading.Lock()", "memoryview(b'')").replace("with lock", "if 1"), scope)
+    for at in range(3):
+        rt.submit(scope["Writer"]().put, at)
+    assert rt.submit(scope["read"]).result() == (6, 3)
+    rt.submit(scope["configure"])
+    rt.wait()
+    assert (scope["grid"].tolist(), scope["calls"]) == ([1, 2, 3, 0], 3)
+    assert scope["Config"].table.tolist() == [1, 0]
+
+
+def test_a_write_that_the_code_hides_is_an_error(rt):
+    a, log, settings = np.zeros(2), [], types.SimpleNamespace(rate=1)
+    for call, name in [
+        ((lambda name: getattr(a, name)(1), "fill"), "a"),
+        ((lambda name: getattr(log, name)(1), "append"), "log"),
+        ((lambda s, name: getattr(s, name)("rate", 2), settings, "__setattr__"), "s"),
+    ]:
+        rt.submit(*call)
+        with pytest.raises(RuntimeError, match=rf"changed {name}, .*needs the mark tm\.InOut"):
+            rt.wait()
+    assert rt.submit(list.pop, tm.In([4])).result() == 4
+
+
+def test_a_reader_may_fill_a_cache(rt):
+    class Shape:
+        @property
+        def area(self):
+            self._asked = True
+            return 6
+
+    assert rt.submit(lambda shape, name: getattr(shape, name), Shape(), "area").result() == 6
+
+
+def test_the_program_may_assign_what_tasks_do_not(rt):
+    def advance(clock):
+        clock.now += clock.step
+
+    clock = types.SimpleNamespace(now=0, step=1)
+    rt.submit(advance, clock).result()
+    clock.step = 10
+    rt.submit(advance, clock)
+    rt.wait()
+    assert (clock.now, clock.step) == (11, 10)
+    rt.submit(advance, clock).result()
+    clock.now = 0
+    with pytest.raises(RuntimeError, match="the program changed an array or an object"):
+        rt.wait()
+
+
+def test_a_future_that_a_task_asks_for_its_result(rt):
+    made = rt.submit(np.ones, 3)
+    owner = types.SimpleNamespace(futures=[made], size=2)
+    assert rt.submit(lambda: made.result().sum()).result() == 3
+    assert rt.submit(lambda o: o.size, owner).result() == 2
+
+
+def test_xarray(client):
+    xr = pytest.importorskip("xarray")
+
+    @tm.task
+    def derive(ds):
+        ds["w"] = 2 * ds["u"]
+        ds["u"][0] = 7
+
+    def program():
+        u = np.zeros(4)
+        ds = xr.Dataset({"u": ("x", u)}, {"x": np.arange(4)})
+        fill(ds["u"], 1)
+        seen = total(ds["u"])
+        derive(ds)
+        return lambda: (u, ds["w"].values, tm.result(seen), ds["u"].values is u)
+
+    assert_as_in_order(client, program)
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_pandas(client, replace):
+    pd = pytest.importorskip("pandas")
+
+    @tm.task
+    def update(df: tm.InOut):
+        if replace:
+            df["a"] = df["a"] + 1
+        else:
+            df.loc[:, "a"] += 1
+
+    def program():
+        df = pd.DataFrame({"a": np.zeros(4), "b": np.ones(4), "name": list("wxyz")})
+        seen = [(update(df), total(df["a"]))[1] for _ in range(2)]
+        return lambda: (df.to_dict(), [*map(tm.result, seen)])
+
+    assert_as_in_order(client, program)
+
+
+def test_a_sparse_matrix(rt):
+    sparse = pytest.importorskip("scipy.sparse")
+    matrix = sparse.csr_array(np.eye(4))
+    fill(matrix.data, 2)
+    assert rt.submit(lambda m: (m @ np.ones(4)).sum(), tm.In(matrix)).result() == 8
+    rt.submit(lambda m: m.setdiag(3), matrix)
+    rt.wait()
+    assert matrix.sum() == 12
+
+
+def test_training_a_torch_module(client):
+    torch = pytest.importorskip("torch")
+
+    @tm.task
+    def gradients(model, x: tm.In):
+        loss = model(x).square().sum()
+        loss.backward()
+        return loss
+
+    def program():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
+        optimizer, x = torch.optim.SGD(model.parameters(), 0.1, 0.9), torch.rand(4, 3)
+        weight, losses = model[0].weight, []
+        for _ in range(3):
+            tm.task(optimizer.zero_grad)()
+            losses.append(gradients(model, x))
+            tm.task(optimizer.step)()
+        return lambda: (
+            [tm.result(loss).item() for loss in losses],
+            [each.tolist() for each in (*model.state_dict().values(), weight.grad)],
+            model[0].weight is weight,
+        )
+
+    assert_as_in_order(client, program)
+
+
+def test_a_task_inherits_modes_and_settings(rt):
+    torch, sklearn = pytest.importorskip("torch"), pytest.importorskip("sklearn")
+    with torch.autocast("cpu"), sklearn.config_context(working_memory=7):
+        product = rt.submit(torch.mm, tm.In(torch.eye(2)), tm.In(torch.eye(2)))
+        memory = rt.submit(lambda: sklearn.get_config()["working_memory"])
+    assert (product.result().dtype, memory.result()) == (torch.bfloat16, 7)
+
+
+def test_what_the_user_has_a_task_inherit(rt):
+    wanted = [np.printoptions(precision=2)]
+    tm.inherit(lambda: wanted.pop() if wanted else None)
+    assert rt.submit(str, tm.In(np.full(1, 1 / 3))).result() == "[0.33]"
+    wanted.append(contextlib.nullcontext(threading.Lock()))
+    with pytest.raises(TypeError, match="what the task inherits cannot be pickled"):
+        rt.submit(int)
