@@ -139,29 +139,38 @@ void open_wrappers(Opening& opening, Call& call, bool only_marks) {
 class Parameters {
  public:
   // `bound` of them are taken already, by a method's object.
-  void set(std::shared_ptr<const CodeRule> rule, size_t bound) {
+  void set(nb::object function, std::shared_ptr<const CodeRule> rule, size_t bound) {
+    function_ = std::move(function);
     rule_ = std::move(rule);
     bound_ = bound;
   }
 
   bool first_is_written = false;  // as by list.append
 
-  // The argument's name, and whether the code assigns into it.
-  std::pair<Name, bool> of(const Arguments& arguments, size_t index) const {
-    if (index >= arguments.positional) {
-      PyObject* key = kwname(arguments, index);
-      const CodeRule::Parameter* known = rule_ ? rule_->find(key) : nullptr;
-      return {{nb::borrow(key)}, known ? known->written : rule_ && rule_->more_written};
+  nb::object visit(Walker& walker, const Arguments& arguments, size_t index,
+                   const Context& context) const {
+    PyObject* value = arguments.values[index];
+    const bool by_name = index >= arguments.positional;
+    const CodeRule::Parameter* known = nullptr;
+    if (rule_ && by_name) known = rule_->find(kwname(arguments, index));
+    if (rule_ && !by_name && index + bound_ < rule_->positional) {
+      known = &rule_->parameters[index + bound_];
     }
-    if (rule_ && index + bound_ < rule_->positional) {
-      const CodeRule::Parameter& known = rule_->parameters[index + bound_];
-      return {{known.name}, known.written};
+    PyObject* key = known ? known->name.ptr() : by_name ? kwname(arguments, index) : nullptr;
+    const bool written = known     ? known->written
+                         : !rule_  ? first_is_written && index == 0
+                         : by_name ? rule_->more_written
+                                   : rule_->rest_written;
+    if (PyObject* array = walker.visit_plain(value, key, index, written)) {
+      return array == value ? nb::object() : nb::borrow(array);
     }
-    return {{{}, static_cast<int32_t>(index)},
-            rule_ ? rule_->rest_written : first_is_written && index == 0};
+    const Name name{nb::borrow(key), key ? 0 : static_cast<int32_t>(index)};
+    if (known) return walker.visit_argument(value, context, name, function_.ptr(), *known);
+    return walker.visit(value, written ? context.written() : context, name);
   }
 
  private:
+  nb::object function_;
   std::shared_ptr<const CodeRule> rule_;
   size_t bound_ = 0;
 };
@@ -191,6 +200,11 @@ Parameters walk_function(PyObject* fn, const Arguments& arguments, Call& call, W
           type_rule(object)->member(Py_TYPE(object), PyDescr_NAME(fn)).writes;
     }
     walker.visit_callable(fn, context, self);
+    static PyObject* const call_name = interned("__call__");
+    if (PyType_HasFeature(Py_TYPE(fn), Py_TPFLAGS_HEAPTYPE) && !PyType_Check(fn)) {
+      function = type_rule(fn)->member(Py_TYPE(fn), call_name).function;
+      if (function.is_valid()) parameters.set(function, code_rule(function.ptr()), 1);
+    }
     return parameters;
   }
   refuse_lazy(function.ptr());
@@ -199,17 +213,21 @@ Parameters walk_function(PyObject* fn, const Arguments& arguments, Call& call, W
   if (!rule->variables.empty()) walker.visit_variables(function.ptr(), *rule, context);
   // Behind a decorator, the arguments are taken to reach the function that it wraps.
   for (int i = 0; i < kMostWrappers; ++i) {
-    function = wrapped_by(function.ptr());
-    if (!function.is_valid() || !PyFunction_Check(function.ptr())) break;
+    nb::object inner = wrapped_by(function.ptr());
+    if (!inner.is_valid() || !PyFunction_Check(inner.ptr())) break;
+    function = std::move(inner);
     rule = code_rule(function.ptr());
     walker.visit_wrapped(function.ptr(), *rule, context, arguments.positional + is_method,
                          arguments.kwnames);
   }
-  if (is_method) {
+  if (is_method && rule->positional && !rule->library) {
+    walker.visit_argument(PyMethod_GET_SELF(fn), context, self, function.ptr(),
+                          rule->parameters[0]);
+  } else if (is_method) {
     const bool written = rule->positional ? rule->parameters[0].written : rule->rest_written;
     walker.visit_self(fn, written ? context.written() : context, self);
   }
-  parameters.set(std::move(rule), is_method);
+  parameters.set(std::move(function), std::move(rule), is_method);
   return parameters;
 }
 
@@ -307,18 +325,18 @@ void bind_call(PyObject* fn, Arguments given, Call& call, Walker& walker, bool o
   call.fn = opening.fn;
   call.kwnames = nb::borrow(arguments.kwnames);
   call.reach.touches.reserve(arguments.size());
+  call.args = new_tuple(arguments.size());
+  PyObject** values = PySequence_Fast_ITEMS(call.args.ptr());
+  for (size_t i = 0; i < arguments.size(); ++i) values[i] = Py_NewRef(arguments.values[i]);
 
   Context context;
   context.shallow = call.stated.is_valid();
   const Parameters parameters =
       only_marks ? Parameters() : walk_function(call.fn.ptr(), arguments, call, walker, context);
   context.passed = true;
-  call.args = new_tuple(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const auto [name, written] = parameters.of(arguments, i);
-    context.assigned = written;
-    PyObject* other = walker.visit(arguments.values[i], context, name).release().ptr();
-    PyTuple_SET_ITEM(call.args.ptr(), i, other ? other : Py_NewRef(arguments.values[i]));
+    nb::object other = parameters.visit(walker, arguments, i, context);
+    if (other.is_valid()) Py_SETREF(values[i], other.release().ptr());
   }
   if (context.shallow) walker.visit_stated();
 }

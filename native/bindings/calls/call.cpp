@@ -23,7 +23,8 @@ int Reach::traverse(visitproc visit, void* arg) const {
 }
 
 int Call::traverse(visitproc visit, void* arg) const {
-  for (const nb::object* member : {&fn, &args, &stated, &reductions}) Py_VISIT(member->ptr());
+  for (const nb::object* member : {&fn, &args, &stated, &reductions, &refreshes})
+    Py_VISIT(member->ptr());
   return reach.traverse(visit, arg);
 }
 

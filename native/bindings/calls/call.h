@@ -34,6 +34,15 @@ struct Context {
 
 // A view, or something that is tracked by identity.
 struct Touch {
+  Touch(PyObject* object, const Identity& as, Name called, Mode how, const Context& context)
+      : value(nb::borrow(object)),
+        identity(as),
+        name(std::move(called)),
+        mode(how),
+        reached(context.reached),
+        marked(context.marked),
+        assigned(context.assigned) {}
+
   bool is_view() const { return !identity.object; }
   bool writes() const { return mode != Mode::in; }
 
@@ -45,7 +54,7 @@ struct Touch {
   bool marked;
   bool implied = false;   // a container that counts as written only because its arrays do
   bool constant = false;  // no result can lead to a write of it, or none that is ordered
-  bool assigned = false;  // the task's code is seen to assign into it, or into what holds it
+  bool assigned;          // the task's code is seen to assign into it, or into what holds it
   uint64_t extent = 0;    // of a view in the host's memory, from its first byte to its last
 };
 
@@ -95,6 +104,7 @@ struct Call {
   Reach reach;
   nb::object stated;      // `touches=`, with the call's arguments bound
   nb::object reductions;  // a list, or not valid
+  nb::object refreshes;   // a list of functions to call at the task's start, or not valid
   nb::object threads;     // `threads=`, or not valid
   int32_t priority = 0;
   uint8_t hints = 0;                     // of CodeRule, from all the code that the walk met

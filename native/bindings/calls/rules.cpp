@@ -70,24 +70,22 @@ std::vector<nb::object> objects_of(nb::handle items) {
 }
 
 CodeRule read_code_rule(nb::handle given) {
-  CodeRule rule{{},
+  CodeRule rule{read_variables(given.attr("variables")),
                 {},
                 {},
                 nb::cast<size_t>(given.attr("positional")),
                 flag(given, "rest_written"),
                 flag(given, "more_written"),
                 flag(given, "library"),
-                nb::cast<uint8_t>(given.attr("hints"))};
-  for (const nb::handle each : given.attr("variables")) {
-    rule.variables.push_back({nb::cast<int>(each.attr("cell")), each.attr("name"),
-                              objects_of(each.attr("path")),
-                              static_cast<Variable::Effect>(nb::cast<int>(each.attr("effect")))});
-  }
+                nb::cast<uint8_t>(given.attr("hints")),
+                flag(given, "varies")};
   for (const nb::handle each : given.attr("callees")) {
     rule.callees.emplace_back(nb::cast<size_t>(each), nb::object());
   }
   for (const nb::handle each : given.attr("parameters")) {
-    rule.parameters.push_back({each[0], nb::cast<bool>(each[1])});
+    rule.parameters.push_back({each[0], nb::cast<bool>(each[1]), nb::cast<bool>(each[2]), {}});
+    for (const nb::handle path : each[3])
+      rule.parameters.back().methods.push_back(objects_of(path));
   }
   return rule;
 }
@@ -177,6 +175,15 @@ const CodeRule::Parameter* CodeRule::find(PyObject* name) const {
   return nullptr;
 }
 
+std::vector<Variable> read_variables(nb::handle given) {
+  std::vector<Variable> variables;
+  for (const nb::handle each : given) {
+    variables.push_back({nb::cast<int>(each[0]), each[1], objects_of(each[2]),
+                         static_cast<Variable::Effect>(nb::cast<int>(each[3]))});
+  }
+  return variables;
+}
+
 nb::object wrapped_by(PyObject* function) {
   PyObject* attributes = reinterpret_cast<PyFunctionObject*>(function)->func_dict;
   return attributes ? dict_item(attributes, wrapped_name) : nb::object();
@@ -206,9 +213,9 @@ void bind_rules(nb::module_ module) {
   wrapped_name = interned("__wrapped__");
   module.def("set_hooks", [](nb::kwargs given) {
     const auto take = [&](const char* name) { return nb::object(given[name]).release().ptr(); };
-    hooks = {take("type_rule"),    take("code_rule"),     take("member_rule"),
-             take("with_items"),   take("with_defaults"), take("open_partial"),
-             take("derived_type"), take("reduction"),     take("leaves_of")};
+    hooks = {take("type_rule"),  take("code_rule"),     take("member_rule"),   take("rule_in_call"),
+             take("with_items"), take("with_defaults"), take("open_partial"),  take("derived_type"),
+             take("reduction"),  take("leaves_of"),     take("interface_view")};
     is_library = take("is_library");
   });
   module.def("forget_rules", [] {

@@ -13,9 +13,9 @@ namespace tensormap::bindings {
 
 // The Python functions that the walker calls; `_calls/__init__.py` gives them.
 struct Hooks {
-  PyObject *type_rule, *code_rule, *member_rule;
+  PyObject *type_rule, *code_rule, *member_rule, *rule_in_call;
   PyObject *with_items, *with_defaults, *open_partial;
-  PyObject *derived_type, *reduction, *leaves_of;
+  PyObject *derived_type, *reduction, *leaves_of, *interface_view;
 };
 extern Hooks hooks;
 
@@ -45,7 +45,7 @@ struct TypeRule {
   bool stateful;  // using it changes it
   bool frozen;    // its items or attributes cannot be replaced
   bool library;
-  bool has_dict;
+  bool has_dict;  // with `parts`: those are its attributes, so they and it can be watched
   std::vector<nb::object> slots;
   nb::object parts;
 
@@ -76,6 +76,8 @@ struct CodeRule {
   struct Parameter {
     nb::object name;
     bool written;
+    bool doubtful;                                 // `written` is a guess; the call can tell
+    std::vector<std::vector<nb::object>> methods;  // the attributes that lead to each that it calls
   };
 
   std::vector<Variable> variables;
@@ -85,12 +87,16 @@ struct CodeRule {
   bool rest_written, more_written;  // *args and **kwargs
   bool library;
   uint8_t hints;
+  bool varies;  // what it does to its variables depends on the call
 
   const Parameter* find(PyObject* name) const;
 };
 
 std::shared_ptr<const TypeRule> type_rule(PyObject* instance);
 std::shared_ptr<const CodeRule> code_rule(PyObject* function);
+
+// From a sequence of _calls.functions.Variable.
+std::vector<Variable> read_variables(nb::handle given);
 
 // The function that functools.wraps says this one stands for, or no object.
 nb::object wrapped_by(PyObject* function);

@@ -1,12 +1,17 @@
 // The walker, on what a function brings along: its object, defaults, closure variables and globals.
+#include <algorithm>
+
 #include "bindings/calls/walker.h"
 
 namespace tensormap::bindings {
 namespace {
 
 bool is_definition(PyObject* value) {
-  return PyFunction_Check(value) || PyCFunction_Check(value) || PyModule_Check(value) ||
-         PyType_Check(value);
+  if (PyCFunction_Check(value)) {  // unless it is a method, such as a list's `append`
+    PyObject* self = PyCFunction_GET_SELF(value);
+    return !self || PyModule_Check(self) || PyType_Check(self);
+  }
+  return PyFunction_Check(value) || PyModule_Check(value) || PyType_Check(value);
 }
 
 // What code only names is read, whatever mark the function itself came with.
@@ -70,7 +75,7 @@ void Walker::visit_defaults(PyObject* function, const CodeRule& rule, const Cont
 
 void Walker::visit_method(PyObject* method, const Context& context, const Name& name) {
   if (PyMethod_Check(method)) {
-    visit(PyMethod_GET_FUNCTION(method), named_by_code(context, context.reached), name);
+    visit_behind(PyMethod_GET_SELF(method), PyMethod_GET_FUNCTION(method), context);
     return visit_self(method, context, name);
   }
   PyObject* self = PyCFunction_GET_SELF(method);
@@ -112,12 +117,90 @@ void Walker::visit_wrapped(PyObject* function, const CodeRule& rule, const Conte
 void Walker::visit_member(PyObject* object, nb::handle member, Context context, const Name& name) {
   if (is_atom(object) || options_.only_marks) return;
   const MemberRule rule = type_rule(object)->member(Py_TYPE(object), member);
-  if (rule.function.is_valid()) visit_function(rule.function.ptr(), context);
+  if (rule.function.is_valid()) visit_behind(object, rule.function.ptr(), context);
   visit(object, unreplaced(rule.writes ? context.written() : context), name);
 }
 
+// The variables that a method names, and those of the object's other methods that it calls.
+void Walker::visit_behind(PyObject* object, PyObject* method, const Context& context) {
+  visit(method, named_by_code(context, context.reached), {});
+  if (!PyFunction_Check(method) || options_.only_marks) return;
+  const nb::object inner = wrapped_by(method);
+  const auto rule =
+      code_rule(inner.is_valid() && PyFunction_Check(inner.ptr()) ? inner.ptr() : method);
+  if (!rule->positional || rule->parameters[0].methods.empty()) return;
+  const std::pair key{Py_TYPE(object), method};
+  if (std::ranges::find(methods_seen_, key) != methods_seen_.end()) return;
+  methods_seen_.push_back(key);
+  visit_methods(object, rule->parameters[0], context);
+}
+
+// Returns whether one of them may change its object.
+bool Walker::visit_methods(PyObject* object, const CodeRule::Parameter& parameter,
+                           const Context& context) {
+  bool writes = false;
+  for (const std::vector<nb::object>& path : parameter.methods) {
+    nb::object owner = nb::borrow(object);
+    for (size_t i = 0; i + 1 < path.size() && owner.is_valid(); ++i) {
+      owner = own_attribute(owner.ptr(), path[i].ptr());
+    }
+    if (!owner.is_valid() || PyArray_CheckExact(owner.ptr()) || is_atom(owner.ptr())) continue;
+    const auto type = type_rule(owner.ptr());
+    if (type->library) continue;
+    const MemberRule member = type->member(Py_TYPE(owner.ptr()), path.back());
+    if (member.function.is_valid()) visit_behind(owner.ptr(), member.function.ptr(), context);
+    writes |= member.writes;
+  }
+  return writes;
+}
+
+nb::object Walker::visit_argument(PyObject* value, Context context, const Name& name,
+                                  PyObject* function, const CodeRule::Parameter& parameter) {
+  context.assigned = parameter.written;
+  if (PyArray_CheckExact(value) || (parameter.methods.empty() && !parameter.doubtful)) {
+    return visit(value, context, name);
+  }
+  const bool is_marked = mode_of_mark(value) != Mode::none;
+  const bool doubtful =
+      visit_methods(is_marked ? value_of_mark(value) : value, parameter, context) ||
+      parameter.doubtful;
+  const size_t touches = reach_.touches.size(), watches = reach_.watches.size();
+  const size_t late = reach_.late.size(), seen = seen_.size(), accesses = accesses_.size();
+  const size_t writes = unmarked_writes_;
+  nb::object replacement = visit(value, context, name);
+
+  // The guess matters only for an unmarked object that its arrays do not make written anyway.
+  const bool matters = doubtful && !is_marked && unmarked_writes_ == writes &&
+                       reach_.touches.size() > touches &&
+                       reach_.touches[touches].value.is(nb::handle(value)) &&
+                       !reach_.touches[touches].is_view() && !call_.reductions.is_valid();
+  if (!matters) return replacement;
+  context.assigned =
+      is_among(parameter.name.ptr(), nb::object(rule_in_call(function).attr("written")).ptr());
+  if (context.assigned == parameter.written) return replacement;
+  const auto cut = [](auto& items, size_t size) { items.erase(items.begin() + size, items.end()); };
+  cut(reach_.touches, touches), cut(reach_.watches, watches), cut(reach_.late, late);
+  cut(seen_, seen), cut(accesses_, accesses);
+  seen_index_.clear();
+  for (auto* indexes : {&with_grad_, &written_without_grad_}) {
+    std::erase_if(*indexes, [&](size_t index) { return index >= touches; });
+  }
+  return visit(value, context, name);
+}
+
+// A function's rule, given this call's arguments. It is the task's own, or one that the task
+// reaches.
+nb::object Walker::rule_in_call(PyObject* function) const {
+  const bool is_call = call_.args.is_valid();
+  const auto [args, kwargs] = split_arguments(is_call ? call_.args : nb::tuple(), call_.kwnames);
+  return nb::handle(hooks.rule_in_call)(nb::handle(function), or_none(call_.fn), args, kwargs);
+}
+
 void Walker::visit_variables(PyObject* function, const CodeRule& rule, const Context& context) {
-  for (const Variable& variable : rule.variables) {
+  std::vector<Variable> in_call;
+  const bool varies = rule.varies && !context.shallow;
+  if (varies) in_call = read_variables(rule_in_call(function).attr("variables"));
+  for (const Variable& variable : varies ? in_call : rule.variables) {
     follow(function, rule, variable,
            named_by_code(context, variable.cell < 0 ? Reached::global : Reached::closure));
   }
@@ -158,7 +241,7 @@ void Walker::follow(PyObject* function, const CodeRule& rule, const Variable& va
         visit_member(object, attribute, writes ? context.written() : context, name);
       return;
     }
-    if (!is_namespace) {
+    if (!is_namespace || !is_definition(next.ptr())) {
       add_identity(object, {object}, Mode::in, context, name);
       heed_writer({object}, again, function, context, name);
     }
@@ -172,6 +255,19 @@ void Walker::follow(PyObject* function, const CodeRule& rule, const Variable& va
     value = std::move(next);
   }
   if (context.shallow && !is_definition(value.ptr())) return;
+  if (writes && !context.shallow && is_definition(value.ptr())) {  // as in `config.steps = 1`
+    add_identity(value.ptr(), {value.ptr()}, Mode::inout, context, name);
+    heed_writer({value.ptr()}, again, function, context, name);
+  }
+  if (writes && !context.shallow &&
+      PyFunction_Check(value.ptr())) {  // as in `buffer()[0] = 1`: it returns one of these
+    const auto inner = code_rule(value.ptr());
+    for (Variable each : inner->variables) {
+      each.effect = Effect::write;
+      const nb::object held = read_variable(value.ptr(), each);
+      if (held.is_valid() && !is_definition(held.ptr())) follow(value.ptr(), *inner, each, context);
+    }
+  }
   visit_callable(value.ptr(), writes ? context.written() : context, name);
 }
 

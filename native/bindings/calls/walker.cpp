@@ -44,6 +44,11 @@ nb::object shallow_copy(PyObject* container) {
   return nb::handle(hooks.with_items)(nb::handle(container), nb::dict());
 }
 
+// Whether nothing else holds the memory of a plain array that has one holder.
+bool is_temporary(PyArrayObject* array) {
+  return !PyArray_BASE(array) || Py_REFCNT(PyArray_BASE(array)) == 1;
+}
+
 // NumPy's generators keep their state in a bit generator, which they may share.
 Identity identity_of(PyObject* value, const TypeRule& rule) {
   if (!rule.stateful || rule.kind != Kind::opaque) return {value};
@@ -140,7 +145,7 @@ nb::object Walker::visit_reduction(PyObject* mark, const Context& context, const
   nb::borrow<nb::list>(call_.reductions).append(reduction);
   call_.has_placeholders = call_.has_nested_placeholders = true;
   // Its accesses belong to the fold, which runs apart from the task.
-  reach_.touches.push_back({nb::borrow(value), {}, name, Mode::reduce, context.reached, true});
+  reach_.touches.emplace_back(value, Identity(), name, Mode::reduce, context);
   return reduction;
 }
 
@@ -164,6 +169,29 @@ nb::object Walker::visit_future(PyObject* future, const Context& context, const 
   const size_t first = accesses_.size();
   if (accesses_.emplace_back(strided_of(plain), false).footprint.empty()) accesses_.pop_back();
   add_view(array, PyArray_ISWRITEABLE(plain), first, context, name);
+}
+
+[[gnu::flatten]] PyObject* Walker::visit_plain(PyObject* value, PyObject* key, size_t index,
+                                               bool assigned) {
+  const Mode mark = PyArray_CheckExact(value) ? Mode::none : mode_of_mark(value);
+  const bool marked = mark != Mode::none;
+  PyObject* array = marked ? value_of_mark(value) : value;
+  PyArrayObject* plain = as_plain_array(array);
+  if (!plain || mark == Mode::reduce || PyArray_TYPE(plain) == NPY_OBJECT) return nullptr;
+  const bool writable = PyArray_ISWRITEABLE(plain);
+  const Mode mode = marked ? mark : writable ? Mode::inout : Mode::in;
+  if (mode != Mode::in && (!writable || (marked && Py_REFCNT(array) == 1 && is_temporary(plain))))
+    return nullptr;
+  Access& access = accesses_.emplace_back(strided_of(plain), mode != Mode::in);
+  access.constant = !writable;
+  const bool is_empty = access.footprint.empty();
+  const Name name{nb::borrow(key), key ? 0 : static_cast<int32_t>(index)};
+  reach_.touches
+      .emplace_back(array, Identity(), name, mode,
+                    Context{.marked = marked, .assigned = assigned && !marked})
+      .extent = is_empty ? 0 : access.footprint.last - access.footprint.first + 1;
+  if (is_empty) accesses_.pop_back();
+  return array;
 }
 
 [[gnu::noinline]] void Walker::visit_view(PyObject* view, const Context& context,
@@ -224,8 +252,7 @@ void Walker::add_view(PyObject* view, bool writable, size_t first_access, const 
     const Footprint& bytes = access.footprint;
     if (bytes.storage.kind == Storage::Kind::host) extent += bytes.last - bytes.first + 1;
   }
-  reach_.touches.emplace_back(nb::borrow(view), Identity(), name, mode, context.reached,
-                              context.marked, false, false, context.assigned, extent);
+  reach_.touches.emplace_back(view, Identity(), name, mode, context).extent = extent;
   ++views_;
   if (mode == Mode::in || context.marked) return;
   ++unmarked_writes_;
@@ -366,13 +393,14 @@ nb::object Walker::visit_items(Holder& holder) {
   if (snapshot) {
     call_.has_copies = true;
     // `key` keeps the original's digest, which differs from the copy's where items were replaced.
-    Watch& watch = reach_.watches.emplace_back(
+    Watch& watch = reach_.watches.emplace_back(Watch{
         Watch::Of::copy, large, false, copy, is_frozen ? nb::object() : nb::int_(digest.value()),
-        nb::borrow(holder.value), digest.value(), owner, holder.name);
+        nb::borrow(holder.value), digest.value(), owner, holder.name});
     if (replaced.is_valid()) watch.digest = watch.digest_now();
   } else if (changes && holder.inner.watched && !copy.is_valid()) {
-    reach_.watches.emplace_back(Watch::Of::items, large, false, nb::borrow(holder.value),
-                                nb::object(), nb::object(), digest.value(), owner, holder.name);
+    reach_.watches.emplace_back(Watch{Watch::Of::items, large, false, nb::borrow(holder.value),
+                                      nb::object(), nb::object(), digest.value(), owner,
+                                      holder.name});
   }
   return copy;
 }
@@ -385,7 +413,11 @@ void Walker::visit_attributes(Holder& holder) {
     Context context = inner;
     context.watched &= !rule.library || !is_private(key);
     if (context.watched && !rule.frozen) watch_value(of, place, key, value, {holder.value}, name);
-    if (value && !context.shallow) visit(value, context, name);
+    if (!value || context.shallow || rule.parts.is_valid()) return;
+    visit(value, context, name);
+    static PyObject* const interface = interned("__array_interface__");
+    if (key != interface) return;
+    visit(nb::handle(hooks.interface_view)(nb::handle(holder.value)).ptr(), context, holder.name);
   };
   for (const nb::object& slot : rule.slots) {
     visit_one(Watch::Of::slot, holder.value, slot.ptr(),
@@ -399,9 +431,9 @@ void Walker::visit_attributes(Holder& holder) {
     items.push_back({nb::borrow(key), nb::borrow(item), 0});
   });
   if (inner.watched && !rule.frozen) {
-    reach_.watches.emplace_back(Watch::Of::attributes, false, false, attributes, nb::object(),
-                                nb::borrow(holder.value), items.size(), Identity{holder.value},
-                                holder.name);
+    reach_.watches.emplace_back(Watch{Watch::Of::attributes, false, false, attributes, nb::object(),
+                                      nb::borrow(holder.value), items.size(),
+                                      Identity{holder.value}, holder.name});
   }
   for (const Item& item : items) {
     visit_one(Watch::Of::entry, attributes.ptr(), item.key.ptr(), item.value.ptr());
@@ -427,14 +459,17 @@ nb::object Walker::visit_parts(Holder& holder) {
     return nb::handle(hooks.with_items)(nb::handle(holder.value), replaced);
   }
   Context inner = inside_object(holder.inner);
-  inner.watched = false;  // parts are often made for the asking
+  inner.watched &= holder.rule.has_dict;  // other parts are often made for the asking
   // A wrapper that is an argument is an array to its user, not an object that happens to hold one.
   if (holder.rule.library && !PyCallable_Check(holder.value)) inner.reached = outer.reached;
   if (Py_TYPE(parts.ptr()) == reinterpret_cast<PyTypeObject*>(hooks.derived_type)) {
     visit(nb::object(parts.attr("source")).ptr(), inner, holder.name);
     call_.has_placeholders |= outer.passed;
     call_.has_nested_placeholders |= outer.passed;
-    return outer.passed ? parts : nb::object();
+    if (outer.passed) return parts;
+    if (!call_.refreshes.is_valid()) call_.refreshes = nb::list();
+    nb::borrow<nb::list>(call_.refreshes).append(parts.attr("get"));
+    return {};
   }
   PyObject* all = parts.ptr();
   if (!PyList_CheckExact(all) && !PyTuple_CheckExact(all) && !PyDict_CheckExact(all)) {
@@ -453,8 +488,7 @@ nb::object Walker::visit_parts(Holder& holder) {
 void Walker::add_identity(PyObject* value, const Identity& identity, Mode mode,
                           const Context& context, const Name& name) {
   if (options_.only_marks) return;
-  reach_.touches.push_back({nb::borrow(value), identity, name, mode, context.reached,
-                            context.marked, false, true, context.assigned});
+  reach_.touches.emplace_back(value, identity, name, mode, context).constant = true;
 }
 
 bool Walker::heed_writer(const Identity& identity, Late::Of of, PyObject* again, Context& context,
@@ -472,8 +506,8 @@ bool Walker::heed_writer(const Identity& identity, Late::Of of, PyObject* again,
 
 void Walker::watch_value(Watch::Of of, PyObject* holder, PyObject* key, PyObject* value,
                          const Identity& owner, Name name) {
-  reach_.watches.emplace_back(of, false, false, nb::borrow(holder), nb::borrow(key),
-                              nb::borrow(value), Digest::of(value), owner, std::move(name));
+  reach_.watches.emplace_back(Watch{of, false, false, nb::borrow(holder), nb::borrow(key),
+                                    nb::borrow(value), Digest::of(value), owner, std::move(name)});
 }
 
 int32_t Walker::add_name(const Name& name) {

@@ -37,6 +37,14 @@ class Walker {
   // Returns what the task gets in the value's place, or no object if that is the value itself.
   nb::object visit(PyObject* value, const Context& context, const Name& name);
 
+  // The quick way for most arguments: an ordinary array, perhaps marked, with nothing to refuse or
+  // to warn of. Returns that array, or null if the value needs `visit`. `key` may be null.
+  PyObject* visit_plain(PyObject* value, PyObject* key, size_t index, bool assigned);
+
+  // As `visit`, for an argument, or a method's object, whose parameter has a rule.
+  nb::object visit_argument(PyObject* value, Context context, const Name& name, PyObject* function,
+                            const CodeRule::Parameter& parameter);
+
   // The closure variables and globals that a function's code names.
   void visit_variables(PyObject* function, const CodeRule& rule, const Context& context);
 
@@ -103,6 +111,10 @@ class Walker {
                       size_t first, PyObject* given);
   void visit_method(PyObject* method, const Context& context, const Name& name);
   void visit_member(PyObject* object, nb::handle member, Context context, const Name& name);
+  void visit_behind(PyObject* object, PyObject* method, const Context& context);
+  bool visit_methods(PyObject* object, const CodeRule::Parameter& parameter,
+                     const Context& context);
+  nb::object rule_in_call(PyObject* function) const;
   void follow(PyObject* function, const CodeRule& rule, const Variable& variable, Context context);
 
   // walk_tensors.cpp
@@ -118,7 +130,8 @@ class Walker {
   size_t settled_ = 0;                      // touches whose identities are among the accesses
   std::vector<Seen> seen_;
   std::unordered_multimap<PyObject*, int32_t> seen_index_;  // once there are many
-  std::vector<size_t> with_grad_, written_without_grad_;    // touches of tensors
+  std::vector<std::pair<PyTypeObject*, PyObject*>> methods_seen_;
+  std::vector<size_t> with_grad_, written_without_grad_;  // touches of tensors
 };
 
 // Whether a value is an atom, or a tuple of them.

@@ -171,6 +171,7 @@ bool Engine::gain(Task& producer, const ConsumerLink& link, Gain& gain) {
     Call call;  // other producers may be walking for the same consumer
     call.hints = work.call.hints;
     call.stated = work.call.stated;
+    call.fn = work.call.fn, call.args = work.call.args, call.kwnames = work.call.kwnames;
     Walker walker(call, reach, gain.accesses, {.runtime = serial, .before = consumer.id});
     const bool is_root = late.name.parent < 0;
     walker.visit_late(late, is_root ? late.name : Name{link.reach->spell(late.name)}, result.ptr());

@@ -13,6 +13,9 @@ thread_local Py_ssize_t modules_seen = 0;
 
 // The arguments with each future replaced by its result, and so on.
 nb::object final_arguments(const Call& call) {
+  if (call.refreshes.is_valid()) {
+    for (const nb::handle refresh : call.refreshes) refresh();
+  }
   if (!call.has_placeholders) return call.args;
   if (call.has_nested_placeholders) return runtime_hooks.fill_in(call.args);
   const Py_ssize_t count = PyTuple_GET_SIZE(call.args.ptr());

@@ -1,6 +1,6 @@
 """What a call touches. The walker is native; the rules that it applies are decided here."""
 
-from tensormap._calls import arguments, autograd, containers, functions, reductions, rules
+from tensormap._calls import arguments, autograd, containers, functions, reductions, rules, wrappers
 from tensormap._calls.derived import Derived
 from tensormap._native import calls as _native
 
@@ -8,6 +8,8 @@ _native.set_hooks(
     type_rule=rules.type_rule,
     code_rule=rules.code_rule,
     member_rule=functions.member_rule,
+    rule_in_call=rules.rule_in_call,
+    interface_view=wrappers.interface_view,
     is_library=functions.is_library,
     with_items=containers.with_items,
     with_defaults=arguments.with_defaults,

@@ -388,9 +388,9 @@ class _Interpreter:
             case "SWAP":
                 self.stack[-1], self.stack[-arg] = self.stack[-arg], self.stack[-1]
             case "BEFORE_WITH" | "BEFORE_ASYNC_WITH":
-                enter = self.node(Op.ATTRIBUTE, "__enter__", self.stack.pop())
-                self.push(Op.FRESH)
-                self.push(Op.CALL, (), enter)
+                manager = self.stack.pop()
+                self.push(Op.ATTRIBUTE, "__exit__", manager, tag=1)
+                self.push(Op.CALL, (), self.node(Op.ATTRIBUTE, "__enter__", manager))
             case "RETURN_GENERATOR":
                 self.push(Op.FRESH)
             case "RETURN_VALUE":

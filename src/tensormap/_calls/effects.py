@@ -52,6 +52,7 @@ from tensormap._calls.references import (
     Step,
     Values,
     attribute,
+    code_behind,
     function_behind,
     is_private,
     summary,
@@ -72,7 +73,10 @@ class Effects(NamedTuple):
     written: set[Reference]
     rebound: set[Root]
     called: set[Reference]
+    members: set[Reference]  # all the attributes that are taken
     doubts: set[Reference]
+    followed: dict[CodeType, bool]  # for each helper, whether all its calls were evaluated
+    written_names: set[str]  # of the variables, the helpers' own among them
     facts: dict[Reference, list[object]]  # the summaries of the values that were looked at
 
 
@@ -89,7 +93,7 @@ class _Evaluation:
         self.depth = depth
         self.values = values
         self.of_call = of_call
-        self.effects = Effects(set(), set(), set(), set(), set(), {})
+        self.effects = Effects(set(), set(), set(), set(), set(), set(), {}, set(), {})
         self.certain: set[Reference] = set()
         self.found: dict[Reference, list[Any]] = {}
         self.top = Frame(fn.__code__, fn, None)
@@ -99,6 +103,14 @@ class _Evaluation:
         self.library = LibraryCalls(self.heap, self.write, self.call)
 
     def run(self) -> Effects:
+        try:
+            return self.solve()
+        finally:  # frames form cycles, which must not keep the user's arrays alive
+            for frame in self.frames.values():
+                del frame.fn
+            del self.values, self.found
+
+    def solve(self) -> Effects:
         code = self.top.code
         for position, name in enumerate(parameters_of(code)):
             things: Things = {Reference(Root(Scope.PARAMETER, name))}
@@ -148,9 +160,6 @@ class _Evaluation:
         self, frame: Frame, things: Things, augmented: bool = False, guessed: bool = False
     ) -> None:
         for reference in tracked(things):
-            helper = reference.root.helper
-            if helper is not None and any(f.helper == helper for f in frame.callers()):
-                continue  # a helper's own variable, which its own rule tells of
             if augmented and not libraries.DESCRIPTIONS.isdisjoint(reference.steps):
                 continue
             through_parameter = reference.root.scope is Scope.PARAMETER and reference.steps
@@ -161,7 +170,11 @@ class _Evaluation:
                 copied = Step.COPY in reference.steps and found[0] is Found.UNKNOWN
                 if copied or all(map(is_private, found)):
                     continue
-            self.effects.written.add(reference if helper is None else outermost(reference))
+            self.effects.written_names.add(reference.root.name)
+            helper = reference.root.helper
+            # A helper's own rule tells of what it does to its own variables.
+            if helper is None or all(caller.helper != helper for caller in frame.callers()):
+                self.effects.written.add(outermost(reference))
 
     # Nodes
 
@@ -181,6 +194,7 @@ class _Evaluation:
             case Op.SLICE:
                 return {Kind.SLICE}
             case Op.ATTRIBUTE:
+                self.effects.members.update(r.then(detail) for r in tracked(inputs[0]))
                 return self.heap.attribute(inputs[0], detail) | self.computed(
                     frame, node, inputs[0]
                 )
@@ -335,7 +349,10 @@ class _Evaluation:
         last = callee.steps[-1] if callee.steps else None
         name = last if isinstance(last, str) else ""
         receiver = Reference(callee.root, callee.steps[:-1])
-        if name in _FAMILIAR_METHODS and not _is_fixed(callee):
+        if callee.is_plain:
+            self.effects.called.add(callee)
+        is_asked = self.of_call and callee.is_plain  # the walker has seen the object's class
+        if name in _FAMILIAR_METHODS and not _is_fixed(callee) and not is_asked:
             return self.library.call_method(receiver, name, None, site)
         passed = list(inside(site.everything()))
         result: Things = set()
@@ -345,11 +362,11 @@ class _Evaluation:
             elif name and outermost(callee).root.scope is not Scope.MODULE:
                 result |= self.library.call_method(receiver, name, None, site)
             else:
+                if last is Step.PART:  # `getattr(sim, name)()` may be any of its methods
+                    self.write(site.frame, {callee}, guessed=True)
                 result |= self.library.call_library(None, name, site)
             if callee.root.scope is Scope.CELL and not _is_told_by_code(found):
                 self.effects.doubts.update(() if self.of_call else passed)
-        if _is_fixed(callee):
-            self.effects.called.add(callee)
         return result
 
     def call_value(self, callee: Reference, found: Any, site: Site) -> Things:
@@ -370,8 +387,8 @@ class _Evaluation:
                 return self.call_helper(callee, found, site.with_first({receiver}))
             return self.library.call_method(receiver, found.name, found, site)
         if _users_function(found):
-            bound = isinstance(found, MethodType)
-            site = site.with_first({callee.then("__self__")}) if bound else site
+            if isinstance(found, MethodType):
+                site = site.with_first({self.object_of(callee, found)})
             return self.call_helper(callee, found, site)
         if type(found) is Member and site.args:  # np.ndarray.fill(a, 0)
             rest = site._replace(args=site.args[1:])
@@ -386,6 +403,17 @@ class _Evaluation:
             return self.library.call_method(callee.then("__self__"), name, member, site)
         return self.library.call_library(found, name, site)
 
+    def object_of(self, callee: Reference, method: MethodType) -> Reference:
+        if not isinstance(method.__self__, type) or not callee.steps:
+            return callee.then("__self__")
+        # The walker enters a class only by the names that it is given.
+        cls = Reference(callee.root, callee.steps[:-1])
+        names = getattr(code_behind(method), "co_names", ()) if cls.is_plain else ()
+        self.effects.named.update(
+            cls.then(name) for name in names if hasattr(method.__self__, name)
+        )
+        return cls
+
     def call_super(self, site: Site) -> Things:
         if site.args:
             return supers(site.arg(0), site.arg(1))
@@ -396,6 +424,7 @@ class _Evaluation:
     def construct(self, cls: Reference, site: Site) -> Things:
         instance = self.heap.box((site.frame, site.node, cls), "object", set(), cls)
         if any(map(_users_function, self.look(cls.then("__init__"), ()))):
+            self.effects.called.update([cls.then("__init__")] if cls.is_plain else ())
             self.call(self.heap.attribute(instance, "__init__"), site)
         else:  # a named tuple, say
             self.heap.add(instance, None, site.everything())
@@ -406,11 +435,12 @@ class _Evaluation:
         assert fn is not None
         passed = site.everything()
         depth = len({frame.helper for frame in site.frame.callers()})
-        if depth > self.depth:  # a call made for its effect has one
+        self.effects.followed.setdefault(fn.__code__, True)
+        if depth > (self.depth if tracked(passed) or _holds_code(passed) else min(self.depth, 2)):
+            self.effects.followed[fn.__code__] = False
+            # A call that is made for its effect has one.
             self.write(site.frame, set(inside(passed if site.node.discarded else ())))
             return {Kind.ANY}
-        if not tracked(passed) and not _holds_code(passed) and (site.node.discarded or depth > 2):
-            return {Kind.ANY}  # nothing of ours goes in, and little comes out
         frame = self.enter(fn.__code__, fn, helper, site)
         frame.helper = frame.helper or (None if frame is self.top else helper)
         for name, things in list(frame.variables.items()):

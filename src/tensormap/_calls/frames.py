@@ -11,7 +11,6 @@ there is a warning if the frame has left it behind by then.
 """
 
 import sys
-import warnings
 import weakref
 from functools import partial
 from typing import Any
@@ -20,9 +19,9 @@ import numpy as np
 
 from tensormap._calls.derived import Derived, waits
 from tensormap._calls.libraries import is_library
-from tensormap._native.calls import In
+from tensormap._native.calls import In, being_written
 from tensormap._native.runtime import in_task
-from tensormap._warnings import RaceWarning
+from tensormap._warnings import RaceWarning, warn_once
 
 
 class _Changing:
@@ -112,7 +111,7 @@ def _own_parts(obj: Any) -> tuple[object, ...]:
 
 
 def _is_pending(changing: _Changing) -> bool:
-    return changing.waits == waits.count
+    return changing.waits == waits.count or being_written(changing.frame())
 
 
 def _origin(obj: Any) -> tuple[_Changing, Any] | None:
@@ -178,11 +177,8 @@ def _warn_if_left_behind(obj: Any, frame: Any, file: str, line: int) -> object:
             "write, and pandas has left it with the old values; pass the DataFrame and select "
             "inside the task, or call rt.wait(df) first"
         )
-        warnings.warn_explicit(message, RaceWarning, file, line, registry=_registry)
+        warn_once(RaceWarning, message, (file, line), -id(frame))
     return obj
-
-
-_registry: dict[Any, Any] = {}
 
 
 def _blocks_sharing(frame: Any) -> dict[int, weakref.ref[Any]]:

@@ -38,6 +38,7 @@ __all__ = [
     "call_rule",
     "claim",
     "function_rule",
+    "helper_rule",
     "is_library",
     "member_rule",
 ]
@@ -65,23 +66,48 @@ class FunctionRule(NamedTuple):
     # `call_rule` knows better: the variables' effects, and whether these parameters are written.
     varies: bool = False
     doubtful: frozenset[str] = frozenset()
+    # What may be a method or a property of a parameter, such as ("self", "solver", "step").
+    methods: tuple[tuple[str, ...], ...] = ()
 
 
 class _KnownRule(NamedTuple):
     facts: tuple[tuple[Reference, list[object]], ...]
     rule: FunctionRule
+    helpers: frozenset[CodeType]  # those whose every call was followed
+    written_names: frozenset[str]  # the variables that it or they write
 
 
 def function_rule(fn: FunctionType) -> FunctionRule:
     """What any call of `fn` does, with a safe guess where that depends on the call."""
     if is_library(fn.__code__):
         return _library_rule(fn)
-    return _rule(fn, Values(fn, {}), of_call=False)
+    return _rule(fn, Values(fn, {}), of_call=False).rule
 
 
 def call_rule(fn: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FunctionRule:
     """What this call of `fn` does. The arguments have no marks."""
-    return _rule(fn, Values(fn, _bind(fn, args, kwargs)), of_call=True)
+    return _rule(fn, Values(fn, _bind(fn, args, kwargs)), of_call=True).rule
+
+
+def helper_rule(
+    helper: FunctionType, fn: FunctionType | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> FunctionRule:
+    """What `helper` does in this call of `fn`, whose code may show the helper's arguments."""
+    rule = _rule(helper, Values(helper, {}), of_call=True).rule
+    if (
+        fn is None
+        or is_library(fn.__code__)
+        or all(variable.effect != WRITE for variable in rule.variables)
+    ):
+        return rule
+    call = _rule(fn, Values(fn, _bind(fn, args, kwargs)), of_call=True)
+    if helper.__code__ not in call.helpers:
+        return rule
+    variables = [
+        v._replace(effect=READ) if v.effect == WRITE and v.name not in call.written_names else v
+        for v in rule.variables
+    ]
+    return rule._replace(variables=tuple(variables))
 
 
 def member_rule(cls: type, name: str) -> tuple[bool, FunctionType | None]:
@@ -94,7 +120,7 @@ def member_rule(cls: type, name: str) -> tuple[bool, FunctionType | None]:
     if unbound or not fn.__code__.co_argcount or isinstance(member, functools.cached_property):
         return False, fn
     own = fn.__code__.co_varnames[0]
-    rule = _rule(fn, Values(fn, {own: Instance(cls)}), of_call=True)
+    rule = _rule(fn, Values(fn, {own: Instance(cls)}), of_call=True).rule
     return own in rule.written or libraries.is_marked_written(fn, own), fn
 
 
@@ -126,19 +152,25 @@ def assigned_by_methods(cls: type) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _known_rules(code: CodeType, of_call: bool, globals_id: int) -> list[_KnownRule]:
+def _known_rules(code: CodeType, of_call: bool, code_id: int) -> list[_KnownRule]:
+    """The id is in the key since code objects of different modules may be equal."""
     return []
 
 
-def _rule(fn: FunctionType, values: Values, of_call: bool) -> FunctionRule:
-    known = _known_rules(fn.__code__, of_call, id(fn.__globals__))
-    for facts, rule in known:
-        if all(list(map(summary, values.at(where))) == found for where, found in facts):
-            return rule
+def _rule(fn: FunctionType, values: Values, of_call: bool) -> _KnownRule:
+    known = _known_rules(fn.__code__, of_call, id(fn.__code__))
+    for each in known:
+        if all(list(map(summary, values.at(where))) == found for where, found in each.facts):
+            return each
     effects = effects_of(fn, values, of_call)
-    rule = _rule_from(effects, fn, values)
-    known[:] = [_KnownRule(tuple(effects.facts.items()), rule), *known[: _MOST_RULES - 1]]
-    return rule
+    new = _KnownRule(
+        tuple(effects.facts.items()),
+        _rule_from(effects, fn, values),
+        frozenset(code for code, always in effects.followed.items() if always),
+        frozenset(effects.written_names),
+    )
+    known[:] = [new, *known[: _MOST_RULES - 1]]
+    return new
 
 
 def _rule_from(effects: Effects, fn: FunctionType, values: Values) -> FunctionRule:
@@ -164,6 +196,7 @@ def _rule_from(effects: Effects, fn: FunctionType, values: Values) -> FunctionRu
         library=False,
         varies=any(_is_variable(r.root) and _may_be_written(r, values) for r in effects.doubts),
         doubtful=_parameters_among(effects.doubts),
+        methods=tuple(sorted((r.root.name, *r.path) for r in effects.members if _is_method(r))),
     )
 
 
@@ -183,6 +216,12 @@ def _library_rule(fn: FunctionType) -> FunctionRule:
 def _is_variable(root: Root) -> bool:
     own = root.scope in (Scope.GLOBAL, Scope.CELL) and root.helper is None
     return own and root.name != "__class__"
+
+
+def _is_method(callee: Reference) -> bool:
+    return (
+        callee.root.scope is Scope.PARAMETER and bool(callee.steps) and callee.path == callee.steps
+    )
 
 
 def _may_be_written(reference: Reference, values: Values) -> bool:

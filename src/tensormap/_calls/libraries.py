@@ -34,6 +34,7 @@ WRITES_FIRST = _words("""
     Out InOut Reduce
 """)
 WRITES_SECOND = _words("pack_into vector_to_parameters Allreduce Allgather Gather Scatter")
+GENERATOR_KEYWORDS = _words("rng random_state generator")  # drawing from one changes it
 OUTPUT_KEYWORDS = _words("out output dst dest")
 # Where `out` stands among the arguments of NumPy's functions and methods (the array is first).
 OUT_POSITIONS = {"dot": 2, "concatenate": 2, "clip": 3, "take": 3, "choose": 2, "cumsum": 3}
@@ -75,7 +76,7 @@ _CHANGING_METHODS = _words("""
     move_to_end difference_update intersection_update symmetric_difference_update frombytes
     fromlist setdiag eliminate_zeros sum_duplicates sort_indices prune write_direct isetitem
     fit partial_fit fit_transform fit_predict set_params step zero_grad backward load_state_dict
-    add_param_group register_buffer register_parameter add_module train eval seed set_state
+    add_param_group register_buffer register_parameter add_module train eval seed set_state rvs
     write writelines truncate seek read readline readlines send __next__ __setitem__ __delitem__
     __setattr__ __delattr__ __iadd__ __isub__ __imul__ __itruediv__ __ifloordiv__ __imod__ __ipow__
     __imatmul__ __iand__ __ior__ __ixor__ __ilshift__ __irshift__
@@ -111,6 +112,8 @@ def changes_instance(cls: type, name: str) -> bool:
     if owner is None or issubclass(owner, _IMMUTABLE) or not callable(vars(owner)[name]):
         return False
     package = package_of(owner)
+    if owner.__module__.startswith(("numpy.random", "random", "_random")):
+        return True
     if package in _NEVER_CHANGED or name in _UNCHANGED_IN.get(package, ()):
         return False
     if package == "torch" and owner.__name__ == "Module" and name in _MODULE_CASTS:
@@ -153,6 +156,8 @@ def name_of(function: object) -> str:
     named = inspect.isroutine(function) or isinstance(function, type)
     if named or package_of(type(function)) == "numpy":
         return str(getattr(function, "__name__", ""))
+    if type(function).__name__ == "fortran":  # f2py's, such as "function daxpy"
+        return str(getattr(function, "__name__", "")).rpartition(" ")[2]
     return ""
 
 
@@ -194,6 +199,8 @@ def is_library(thing: type | ModuleType | CodeType) -> bool:
     module = thing if isinstance(thing, ModuleType) else sys.modules.get(name)
     if name == "__main__":
         return False
+    if isinstance(thing, type) and name == "builtins":  # so is one from `exec` with no `__name__`
+        return "__module__" not in vars(thing)
     package = str(name).partition(".")[0]
     file = getattr(module, "__dict__", {}).get("__file__")
     if file is None and package != name:  # made by an extension module

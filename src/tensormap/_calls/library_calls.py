@@ -1,5 +1,6 @@
 """What a call into a library writes, and what its result may share with its arguments."""
 
+import re
 from collections.abc import Callable
 from typing import Protocol
 
@@ -36,11 +37,15 @@ _OVERWRITES = {
     "overwrite_input": 0,
     "overwrite_b": 1,
     "overwrite_y": 1,
+    "overwrite_c": 4,
 }
+_BLAS_IN_PLACE = re.compile("[sdcz](axpy|scal|copy|swap)")
 
 
 class Write(Protocol):
-    def __call__(self, frame: Frame, things: Things, *, guessed: bool = False) -> None: ...
+    def __call__(
+        self, frame: Frame, things: Things, *, augmented: bool = False, guessed: bool = False
+    ) -> None: ...
 
 
 class LibraryCalls:
@@ -53,6 +58,8 @@ class LibraryCalls:
         """A library's method, or one of an object of unknown type."""
         if isinstance(receiver, Box):
             return self.call_container(receiver, name, site)
+        if name in ("map", "submit"):  # an executor's
+            self.other_result(None, name, site)
         own: Things = {receiver}
         self.write_outputs(name, site.with_first(own), skipped=1)
         if (position := libraries.OUT_POSITIONS.get(name)) is not None:
@@ -173,6 +180,9 @@ class LibraryCalls:
                     return self.heap.record(
                         here, name, [*enumerate(site.args), *site.keywords.items()]
                     )
+            case "apply_along_axis":
+                rows = followed_by(site.arg(2), Step.PART)
+                self.call(first, site._replace(args=[rows, *site.args[3:]]))
             case "next":
                 return self.heap.each(first) | site.arg(1)
             case "getattr":
@@ -204,7 +214,9 @@ class LibraryCalls:
         written = union(site.keywords.get(key, set()) for key in libraries.OUTPUT_KEYWORDS)
         if name in libraries.WRITES_FIRST and not (skipped and name in _ALSO_METHODS):
             written |= site.arg(skipped)
-        if name in libraries.WRITES_SECOND:
+        generators = union(site.keywords.get(key, set()) for key in libraries.GENERATOR_KEYWORDS)
+        self.write(site.frame, generators, augmented=True)  # which spares a number
+        if name in libraries.WRITES_SECOND or _BLAS_IN_PLACE.fullmatch(name):
             written |= site.arg(skipped + 1)
         if not skipped and libraries.is_in_place_name(name) and name not in _NOT_IN_PLACE:
             written |= site.arg(0) | site.keywords.get("tensor", set())
@@ -212,7 +224,8 @@ class LibraryCalls:
             written |= site.arg(0)
         for keyword, things in site.keywords.items():
             if things - {Constant(False), Constant(None)} and keyword in _OVERWRITES:
-                written |= site.arg(_OVERWRITES[keyword])
+                named = site.keywords.get(keyword.partition("_")[2])
+                written |= site.arg(_OVERWRITES[keyword]) if named is None else named
         if name not in ("next", "shuffle", "setattr") and not name.startswith(("heap", "insort")):
             written |= set(inside(thing for thing in written if isinstance(thing, Box)))
         self.write(site.frame, written)

@@ -13,8 +13,11 @@ import numpy as np
 
 from tensormap._calls import functions, stores, wrappers
 from tensormap._calls.containers import CONTAINERS
+from tensormap._calls.derived import Derived
 from tensormap._calls.libraries import is_library, package_of
-from tensormap._native.calls import forget_rules
+from tensormap._calls.reductions import Reduction
+from tensormap._calls.references import Found, function_behind
+from tensormap._native.calls import In, InOut, Out, Reduce, forget_rules
 
 Parts = Callable[[Any, bool], object]
 
@@ -45,15 +48,23 @@ class TypeRule(NamedTuple):
     parts: Parts | None = None
 
 
+class Parameter(NamedTuple):
+    name: str
+    written: bool
+    doubtful: bool
+    methods: list[tuple[str, ...]]
+
+
 class CodeRule(NamedTuple):
     variables: tuple[functions.Variable, ...]
     callees: list[int]
-    parameters: list[tuple[str, bool]]  # each name, and whether the code assigns into it
+    parameters: list[Parameter]
     positional: int
     rest_written: bool
     more_written: bool
     library: bool
     hints: int
+    varies: bool
 
 
 class Awaited:
@@ -98,7 +109,10 @@ _OPAQUE_PACKAGES = frozenset(
         "tqdm",
     ]
 )
-_NAMESPACES = frozenset({("types", "SimpleNamespace"), ("argparse", "Namespace")})
+_NAMESPACES = frozenset(
+    [("types", "SimpleNamespace"), ("argparse", "Namespace")]
+    + [("collections", name) for name in ("ChainMap", "UserDict", "UserList")]
+)
 # By bit, as CodeRule::Hint in rules.h: the names that say what else some code does.
 _HINTS = (
     {"backward"},
@@ -130,7 +144,7 @@ def register(cls: type, parts: Callable[[Any], object]) -> None:
         raise TypeError(f"register: expected a class, but got {type(cls).__name__}")
     if not callable(parts):
         raise TypeError(f"register: parts must be a function, not {type(parts).__name__}")
-    if cls is np.ndarray or cls in vars(builtins).values():
+    if cls is np.ndarray or cls is getattr(builtins, cls.__name__, None):
         raise ValueError(
             f"register: the rule for {cls.__name__} is built in, and cannot be changed"
         )
@@ -152,7 +166,8 @@ def type_rule(cls: type, has_memory: bool) -> TypeRule:
         return TypeRule(Kind.ATOM)
     parts = stores.parts_for(cls) or wrappers.parts_for(cls)
     if parts is not None and not (has_memory and hasattr(cls, "__array_interface__")):
-        return TypeRule(Kind.PARTS, stateful, library=is_library(cls), parts=parts)
+        lasting = parts in wrappers.OF_ATTRIBUTES
+        return TypeRule(Kind.PARTS, stateful, False, is_library(cls), lasting, parts=parts)
     if _is_one_of(cls, [("torch", "Tensor")]):
         return TypeRule(Kind.TENSOR)
     if issubclass(cls, bytearray) or _is_one_of(cls, [("array", "array")]):
@@ -161,6 +176,8 @@ def type_rule(cls: type, has_memory: bool) -> TypeRule:
         return TypeRule(Kind.VIEW)
     if issubclass(cls, partial):
         return TypeRule(Kind.PARTIAL, frozen=True, parts=lambda f, _: (f.func, f.args, f.keywords))
+    if issubclass(cls, staticmethod | classmethod):
+        return TypeRule(Kind.WRAPPER, parts=lambda method, _: [method.__func__])
     if issubclass(cls, types.MethodWrapperType):
         return TypeRule(Kind.WRAPPER, parts=lambda method, _: [method.__self__])
     return _rule_by_attributes(cls, stateful)
@@ -220,13 +237,39 @@ def code_rule(fn: types.FunctionType) -> CodeRule:
     return CodeRule(
         rule.variables,
         [index for index, _ in rule.callees],
-        [(name, name in rule.written) for name in code.co_varnames[:named]],
+        [_parameter(name, rule) for name in code.co_varnames[:named]],
         code.co_argcount,
         rest,
         more,
         rule.library,
         hints,
+        rule.varies,
     )
+
+
+def _parameter(name: str, rule: functions.FunctionRule) -> Parameter:
+    methods = [path[1:] for path in rule.methods if path[0] == name]
+    return Parameter(name, name in rule.written, name in rule.doubtful, methods)
+
+
+def rule_in_call(
+    function: types.FunctionType, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> functions.FunctionRule:
+    """For a function whose rule depends on values: the task's own, or one that it reaches."""
+    if isinstance(task, types.MethodType):
+        task, args = task.__func__, (task.__self__, *args)
+    elif not isinstance(task, types.FunctionType) and callable(task):
+        task, args = type(task).__call__, (task, *args)
+    args, kwargs = tuple(map(_known, args)), {key: _known(value) for key, value in kwargs.items()}
+    own = function_behind(task)
+    if function is own or function is task:
+        return functions.call_rule(function, args, kwargs)
+    return functions.helper_rule(function, own, args, kwargs)
+
+
+def _known(argument: Any) -> object:
+    value = argument.value if type(argument) in (In, Out, InOut, Reduce) else argument
+    return Found.UNKNOWN if issubclass(type(value), Awaited | Derived | Reduction) else value
 
 
 def names_in(code: types.CodeType) -> set[str]:

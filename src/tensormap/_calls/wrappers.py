@@ -8,7 +8,6 @@ or copy data.
 
 import gc
 import sys
-from collections import ChainMap, UserDict, UserList
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from contextlib import suppress
 from types import CellType, GeneratorType, MappingProxyType, SimpleNamespace
@@ -32,11 +31,9 @@ def parts_for(cls: type) -> Parts | None:
         if (parts := _BY_NAME.get((package_of(base), base.__name__))) is not None:
             return parts
     if issubclass(cls, _BUILT_IN_VIEWS) or (
-        hasattr(cls, "__next__") and package_of(cls) in _BUILT_IN_ITERATORS
+        hasattr(cls, "__next__") and package_of(cls) in _BUILT_IN_ITERATORS and is_library(cls)
     ):
         return _referents
-    if issubclass(cls, ChainMap | UserDict | UserList):
-        return _attributes
     own_protocol = issubclass(cls, np.ndarray | np.generic) or hasattr(cls, "__dlpack__")
     # An image makes its array by copying.
     if hasattr(cls, "__array_interface__") and not own_protocol and package_of(cls) != "PIL":
@@ -48,12 +45,16 @@ def _attributes(obj: Any, writes: bool) -> dict[str, object]:
     return {f".{name}": value for name, value in getattr(obj, "__dict__", {}).items()}
 
 
-def _interface(obj: Any, writes: bool) -> dict[str, object]:
+def interface_view(obj: Any) -> object:
+    """The array that `obj` describes, which keeps it alive."""
     interface = obj.__array_interface__
     if interface.get("data") is None:
         interface = {**interface, "data": obj}
-    view = np.asarray(SimpleNamespace(__array_interface__=interface, owner=obj))
-    return {"": view} | ({} if is_library(type(obj)) else _attributes(obj, writes))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=obj))
+
+
+def _interface(obj: Any, writes: bool) -> dict[str, object]:
+    return {"": interface_view(obj)} | ({} if is_library(type(obj)) else _attributes(obj, writes))
 
 
 # Iterators
@@ -181,6 +182,7 @@ def _optimizer(optimizer: Any, writes: bool) -> dict[str, object]:
     return {".param_groups": optimizer.param_groups, ".state": optimizer.state}
 
 
+OF_ATTRIBUTES = (_module, _optimizer)  # their parts last, and so can be watched for changes
 _BY_NAME: dict[tuple[str, str], Parts] = {
     ("numpy", "flatiter"): lambda iterator, _: iterator.base,
     ("numpy", "nditer"): _operands,

@@ -114,7 +114,8 @@ def unordered(
     task: Task, gained: list[Any], known: list[Any], producer: Task, through_store: bool
 ) -> None:
     """A task has gained accesses that tasks submitted after it were not held back for."""
-    source, had = Call.of(record_of(producer)), {id(touch[0]) for touch in known}
+    source = Call.of(record_of(producer))
+    had = {id(touch[0]) for touch in (*known, *Call.of(record_of(task)).touches)}
     for touch in map(Touch._make, gained):
         reached = [
             other
