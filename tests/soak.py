@@ -12,11 +12,12 @@ import random
 import resource
 import signal
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from runtime.programs import check_program, new_memory, random_program, run_in_order, submit_step
+from runtime.programs import Memory, check_program, random_program, run_in_order, submit_step
 
 import tensormap as tm
 
@@ -32,6 +33,7 @@ def new_runtime(rng):
         window=rng.choice((1, 2, 7, 64, 16384)),
         method=rng.choice(("exact", "exact", "bbox", "hbb", "gcd")),
         record=rng.random() < 0.2,
+        max_bytes=rng.choice((None, None, 1, 256)),
     )
 
 
@@ -52,8 +54,8 @@ def from_threads(rng):
 def replayed(rng):
     steps, memory, expected, futures = (
         random_program(rng.random(), 100),
-        new_memory(),
-        new_memory(),
+        Memory(),
+        Memory(),
         [],
     )
     with tm.capture() as graph:
@@ -83,7 +85,7 @@ def tiny_tasks(rng):
 
 def interrupted(rng):
     """After Ctrl-C, memory is that of the tasks that ran, in order."""
-    steps, memory, futures = random_program(rng.random(), 100), new_memory(), []
+    steps, memory, futures = random_program(rng.random(), 100), Memory(), []
     rt = new_runtime(rng)
     try:
         with rt:
@@ -96,7 +98,7 @@ def interrupted(rng):
     except KeyboardInterrupt:
         assert all(future.done() for future in futures)
     cancelled = {index for index, future in enumerate(futures) if future.cancelled()}
-    outcomes = [new_memory(), new_memory()]
+    outcomes = [Memory(), Memory()]
     for extra, expected in enumerate(outcomes):  # one more may have gone in, its future unseen
         run_in_order(steps[: len(futures) + extra], expected, cancelled)
     assert any(np.array_equal(memory, expected) for expected in outcomes)
@@ -109,6 +111,8 @@ def resident_mb():
 
 def soak(seconds, first_seed):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    warnings.simplefilter("error", tm.RaceWarning)
+    warnings.simplefilter("ignore", tm.PerformanceWarning)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.signal(signal.SIGPROF, lambda *_: None)
     signal.setitimer(signal.ITIMER_PROF, 1e-3, 1e-3)

@@ -174,6 +174,7 @@ seen.add(2)
 table["dt"] = 1
 table.update(dt=2)
 table.get("u")[0] = 0
+return table["u"].put(1, 7)
 x = table["u"]; x += 1
 holder.t = 1
 holder.data[0] = 0

@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime.programs import check_program, new_memory, random_program, run_in_order, submit_step
+from runtime.programs import Memory, check_program, random_program, run_in_order, submit_step
 
 import tensormap as tm
 
+pytestmark = pytest.mark.filterwarnings(
+    "error::tensormap.RaceWarning", "ignore::tensormap.PerformanceWarning"
+)
 settings = pytest.mark.parametrize(
     ("workers", "window"), [(workers, window) for workers in (1, 2, 8) for window in (1, 7, 16384)]
 )
@@ -31,6 +34,13 @@ def test_failures_and_cancellations_skip_exactly_the_dependants(workers, window)
     assert fates["failed"] > 5
 
 
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a_tiny_memory_limit_changes_nothing(workers):
+    with tm.Runtime(workers, max_bytes=1) as rt:
+        for seed in range(6):
+            check_program(random_program(seed, 80, seed % 2 * 0.02), rt)
+
+
 @pytest.mark.parametrize("method", ["bbox", "hbb", "gcd"])
 def test_a_false_edge_changes_nothing_and_skips_nothing(method):
     with tm.Runtime(4, method=method) as rt:
@@ -48,7 +58,7 @@ def test_recording_and_checking_change_nothing(option):
 @settings
 def test_replay(workers, window):
     for seed in range(3):
-        steps, memory, expected, futures = random_program(seed, 80), new_memory(), new_memory(), []
+        steps, memory, expected, futures = random_program(seed, 80), Memory(), Memory(), []
         with tm.capture() as graph:
             for step in steps:
                 futures.append(submit_step(graph, step, memory, futures))
