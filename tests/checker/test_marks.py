@@ -3,6 +3,7 @@
 import gc
 import re
 import sys
+import time
 import weakref
 
 import numpy as np
@@ -184,6 +185,11 @@ def test_no_array_is_kept_alive():
             rt.submit(np.negative, tm.In(a[:2]), out=tm.Out(a[2:]))
             rt.wait()
             del a
+            # Without a GIL, an object that a worker made may be freed a moment later.
+            for _ in range(1000 * ("t" in sys.abiflags)):
+                if alive() is not None:
+                    gc.collect()
+                    time.sleep(0.01)
             assert alive() is None
     finally:
         gc.enable()

@@ -275,3 +275,13 @@ def test_a_runtime_inside_a_task():
 
     with tm.Runtime(check=True) as rt:
         assert rt.submit(inner).result() == 4
+
+
+def test_a_tasks_failure_is_not_lost_behind_the_programs_fault():
+    a, rt = np.zeros(2), tm.Runtime(check=True)
+    rt.submit(total, a)
+    rt.submit(divmod, 1, 0)
+    a[0] = 1
+    with pytest.raises(tm.CheckError) as caught:
+        rt.close()
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensormap._checker.memory import keeps_memory, memories, whole_array
@@ -25,7 +24,8 @@ class WholeArrays:
     """One task at a time uses this."""
 
     def __init__(self) -> None:
-        self._earlier: dict[int, tuple[weakref.ref[Any], str]] = {}  # by id, the latest last
+        # By id, the latest first. Not weakly: NumPy then refuses to resize an array.
+        self._earlier: dict[int, tuple[Any, str]] = {}
 
     def copy(self, views: Iterable[tuple[Any, str]]) -> list[Watched]:
         """Copy the arrays behind these views, each with its label, and behind earlier tasks'."""
@@ -33,22 +33,20 @@ class WholeArrays:
         for view, label in views:
             whole = whole_array(view)
             wholes.setdefault(id(whole), (whole, f"the array behind {label}"))
-        for key, (reference, label) in reversed(self._earlier.items()):
-            if (whole := reference()) is not None and len(wholes) < WATCHED_ARRAYS:
-                wholes.setdefault(key, (whole, label))
-        self._earlier = {
-            key: (weakref.ref(whole), label)
-            for key, (whole, label) in reversed(wholes.items())
-            if keeps_memory(whole)
-        }
-        watched, room = [], WATCHED_BYTES
-        for whole, label in wholes.values():
+        for key, earlier in self._earlier.items():
+            if len(wholes) < WATCHED_ARRAYS:
+                wholes.setdefault(key, earlier)
+        watched, kept, room = [], {}, WATCHED_BYTES
+        for key, (whole, label) in wholes.items():
             for memory in memories(whole):
                 if memory.array.nbytes <= room:
                     room -= memory.array.nbytes
                     watched.append(Watched(Snapshot(memory), label))
+                    if keeps_memory(whole):
+                        kept[key] = whole, label
+        self._earlier = kept
         return watched
 
     def forget(self) -> None:
-        """After a wait, on any thread. NumPy refuses to resize an array with a weak reference."""
+        """After a wait, on any thread."""
         self._earlier = {}

@@ -106,7 +106,8 @@ def _methods(cls: type) -> Iterator[tuple[str, CodeType]]:
         for name, member in vars(base).items():
             function = getattr(member, "fget", None) or getattr(member, "func", member)
             code = code_behind(function) if isinstance(function, FunctionType) else None
-            if code is not None and code.co_filename != "<string>":  # not a dataclass's own
+            # Not a dataclass's own methods, which name every field.
+            if code is not None and code.co_filename != "<string>" and name != "__replace__":
                 yield name, code
 
 

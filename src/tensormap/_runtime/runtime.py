@@ -118,8 +118,12 @@ class LocalRuntime(Submitter, BaseRuntime):
                 if update:
                     update()
         self._limits.rest()
-        for observer in self._observers:
-            observer.waited(what)
+        try:
+            for observer in self._observers:
+                observer.waited(what)
+        except Exception as error:  # a `close` has no later wait to raise a task's failure
+            error.__cause__ = self._report(view, end) if self._failures else None
+            raise
         return self._report(view, end) if self._failures else None
 
     def _report(self, view: Any, end: int) -> BaseException | None:
