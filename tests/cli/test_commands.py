@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import tensormap as tm
-from tensormap._cli import demo, division_layer, main
+from tensormap._cli import demo, diffusion, division_layer, main
 
 
 def tensormap(*args, **environment):
@@ -37,6 +37,7 @@ def test_an_unknown_instruction_set_is_one_line(command):
 def test_demo(tmp_path):
     result = tensormap("demo", "--report", str(tmp_path / "report.html"))
     assert result.returncode == 0, result.stderr
+    assert re.search(r"tm.parallel .*x\nsame bits +yes", result.stdout)
     losses = [float(loss) for loss in re.findall(r"^ +\d+  (\S+)$", result.stdout, re.MULTILINE)]
     assert losses == sorted(losses, reverse=True)
     assert losses[-1] < losses[0] / 100
@@ -45,11 +46,19 @@ def test_demo(tmp_path):
 
 
 def test_the_demo_notices_different_bits(monkeypatch, capsys):
-    for module in (demo, division_layer):
+    for module in (demo, diffusion, division_layer):
         monkeypatch.setattr(module, "STEPS", 5)
     monkeypatch.setattr(demo, "_run_in_order", lambda layer, advance: 1.0)
     assert main(["demo"]) == 1
     assert "same bits    NO" in capsys.readouterr().out
+
+
+def test_the_demo_notices_bits_that_are_not_numpys(monkeypatch, capsys):
+    for module in (demo, diffusion, division_layer):
+        monkeypatch.setattr(module, "STEPS", 5)
+    monkeypatch.setattr(diffusion, "parallel", lambda fn: lambda *arguments: None)
+    assert main(["demo"]) == 1
+    assert re.findall(r"same bits +(\w+)", capsys.readouterr().out) == ["NO", "yes"]
 
 
 def test_the_demo_refuses_an_unwritable_report_before_it_runs(tmp_path):

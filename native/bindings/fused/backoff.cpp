@@ -1,6 +1,5 @@
 #include "bindings/fused/backoff.h"
 
-#include "bindings/fused/batch.h"
 #include "platform/clock.h"
 
 namespace tensormap::fused::python {

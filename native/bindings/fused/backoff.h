@@ -9,6 +9,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "bindings/fused/batch.h"
+
 namespace tensormap::fused::python {
 
 class Backoff {
@@ -16,6 +18,13 @@ class Backoff {
   explicit Backoff(int operations);
 
   void restart_loop();
+  // The usual answer of `next_iteration` in a quick loop, at the least cost. False: ask that.
+  bool skips() {
+    const int skip = skip_;
+    if (skip <= 0 || Batch::pending.load(std::memory_order_relaxed)) return false;
+    skip_ = skip - 1;
+    return true;
+  }
   bool next_iteration();
   bool this_iteration() const;
   bool next_call(bool large);

@@ -168,6 +168,7 @@ void Batch::add(std::unique_ptr<Plan> plan, Statement statement) {
   iterations_ = 0;
   urgent_ |= conditions_->immediate || conditions_->strict;
   const int workers = plan->operation->workers;
+  if (empty()) pending.fetch_add(1, std::memory_order_relaxed);
   plans_.push_back(std::move(plan));
   append_statement(std::move(statement), workers, statements_);
   recorded.fetch_add(1, std::memory_order_relaxed);
@@ -193,6 +194,7 @@ bool Batch::run(bool checked) {
   const Conditions conditions = *conditions_;
   const bool alone = conditions.serial || work_ < thresholds.parallel_work;
   const int workers = plans.front()->operation->workers;
+  pending.fetch_sub(1, std::memory_order_relaxed);
   work_ = 0;
   urgent_ = false;
 

@@ -44,6 +44,8 @@ class Batch {
 
   // Counts the statements recorded by all threads.
   static inline std::atomic<uint64_t> recorded{0};
+  // Counts the threads whose batch is not empty.
+  static inline std::atomic<int> pending{0};
 
   void add_root(Node* node);
   void remove_root(Node* node) { std::erase(roots_, node); }

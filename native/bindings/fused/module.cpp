@@ -33,7 +33,7 @@ T& self_of(PyObject* self) {
 // Whether losing this reference can run no finalizer.
 bool is_inert(nb::handle value) {
   constexpr Py_ssize_t kOwnReferences = 2;  // the variable's and the argument's
-  if (is_number(value) || value.is_none() || Py_REFCNT(value.ptr()) > kOwnReferences) return true;
+  if (is_plain_scalar(value) || Py_REFCNT(value.ptr()) > kOwnReferences) return true;
   if (!is_array(value) || !PyArray_ISNUMBER(as_array(value))) return false;
   PyObject* const owner = owner_of(as_array(value));
   return owns_memory(owner) && !has_weak_references(as_array(value)) &&
@@ -111,9 +111,8 @@ PyMethodDef operation_methods[] = {
     method<update_attribute>("update_attribute"),
     method<[](Operation&, Arguments a) { return materialize(a[0]); }>("value"),
     method<[](Operation&, Arguments a) { return settled(a[0]); }>("settled"),
-    method<[](Operation&, Arguments a) {
-      return settled_unless(is_number(a[0]) || a[0] == Py_None, a[0]);
-    }>("tested"),
+    method<[](Operation&, Arguments a) { return settled_unless(is_plain_scalar(a[0]), a[0]); }>(
+        "tested"),
     method<[](Operation&, Arguments a) { return settled_unless(is_plain_sequence(a[0]), a[0]); }>(
         "unpacked"),
     method<[](Operation&, Arguments a) {
@@ -190,6 +189,7 @@ void bind_operation(nb::module_ module) {
 
 void bind_backoff(nb::module_ module) {
   constexpr unaryfunc next = [](PyObject* self) {
+    if (self_of<Backoff>(self).skips()) return Py_NewRef(Py_False);
     return translate(
         [&]() -> nb::object { return nb::bool_(self_of<Backoff>(self).next_iteration()); });
   };

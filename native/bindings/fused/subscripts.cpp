@@ -25,7 +25,7 @@ bool is_mask_of(PyArrayObject* array, nb::handle key) {
 bool is_lookup(nb::handle container, nb::handle key) {
   PyObject* const object = container.ptr();
   if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) return is_basic_index(key);
-  return PyDict_CheckExact(object) && (PyUnicode_CheckExact(key.ptr()) || is_number(key));
+  return PyDict_CheckExact(object) && is_plain_scalar(key);
 }
 
 // The view that `array[key] = ...` writes, or null if NumPy would raise.

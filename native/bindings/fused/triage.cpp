@@ -24,6 +24,8 @@ Route triage(Operation& operation, Arguments operands, bool writes) {
       others |= !is_number(operand);
     }
   }
+  if (others && std::ranges::all_of(operands, [](PyObject* v) { return is_plain_scalar(v); }))
+    return Route::now;
   if (others || !numeric) {
     const auto is_arraylike = [](PyObject* value) {
       return as_node(value) || nb::type_lookup(nb::handle(value).type(), "__array__").is_valid();

@@ -37,6 +37,10 @@ int scalar_type(nb::handle value);
 // Exactly a Python or NumPy number: operating on it runs no code of the user's.
 bool is_number(nb::handle value);
 
+inline bool is_plain_scalar(nb::handle value) {
+  return value.is_none() || PyUnicode_CheckExact(value.ptr()) || is_number(value);
+}
+
 inline constexpr char kOtherDtype[] = "its dtype is not a plain numeric or boolean one";
 
 // Why the array cannot be an operand, or a target, of a statement. Null if it can.

@@ -1,4 +1,4 @@
-"""`tensormap demo`: one program, run in order and then in parallel, and the two compared."""
+"""`tensormap demo`: two programs, each run in order and then in parallel, and compared."""
 
 import argparse
 import operator
@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from tensormap._api import Runtime
+from tensormap._cli import diffusion
 from tensormap._cli.division_layer import SIZE, STEPS, TILE, Layer, make_target
 from tensormap._graph_api import Graph
 from tensormap._kernels import instruction_set
@@ -14,7 +15,7 @@ from tensormap._report.output import check_writable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--report", metavar="FILE", help="write an HTML report of the parallel run")
+    parser.add_argument("--report", metavar="FILE", help="write an HTML report of the tasks")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -28,9 +29,10 @@ def main(args: argparse.Namespace) -> int:
     except (OSError, ValueError) as error:
         print(f"tensormap: {error}", file=sys.stderr)
         return 2
+    same_as_numpy = diffusion.compare()
     print(
-        f"Fitting numerator / scale to a {SIZE} x {SIZE} matrix: {STEPS} steps of gradient "
-        f"descent\non {TILE} x {TILE} tiles, with no dependency written by hand.\n",
+        f"2. Tasks. Fitting numerator / scale to a {SIZE} x {SIZE} matrix: {STEPS} steps of "
+        f"gradient\ndescent on {TILE} x {TILE} tiles, with no dependency written by hand.\n",
         flush=True,
     )
     target = make_target()
@@ -51,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
     if args.report is not None:
         graph.save_report(args.report, title="tensormap demo")
         print(f"report       {args.report!r}")
-    return 0 if same else 1
+    return 0 if same and same_as_numpy else 1
 
 
 def _run_in_order(layer: Layer, advance: Callable[[], None]) -> float:
