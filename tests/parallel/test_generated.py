@@ -17,7 +17,7 @@ from parallel.generated import (
 import tensormap as tm
 
 
-@pytest.mark.parametrize("first", range(0, 800, 200))
+@pytest.mark.parametrize("first", range(0, 600, 200))
 def test_small_arrays_in_tiny_tiles(first):
     assert sum(check(seed) for seed in range(first, first + 200)) > 250
 

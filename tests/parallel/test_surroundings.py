@@ -4,6 +4,8 @@ import mmap
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -45,6 +47,78 @@ def test_many_threads_at_once(workers):
         results = list(pool.map(lambda seed: parallel(grid(seed), 30), range(8)))
     assert_same(results, [relax(grid(seed), 30) for seed in range(8)])
     assert parallel.explain().count(": fused") == 5
+
+
+SHARED = np.zeros(200_000)
+
+
+@tm.parallel(workers=2)
+def add_shared(a):
+    SHARED[:] = SHARED * 2 + a
+    return SHARED.sum()
+
+
+@pytest.mark.parametrize("slowly_filled", ["argument", "global"])
+def test_in_a_block_it_follows_the_tasks_that_conflict(slowly_filled):
+    a, unrelated = np.zeros_like(SHARED), np.zeros(4)
+    SHARED[:] = 0
+    release = threading.Event()
+
+    def fill(x):
+        time.sleep(0.05)  # only a call that does not wait is the worse for this
+        x[:] = 1
+
+    with tm.Runtime(2) as rt:
+        blocked = rt.submit(lambda _: release.wait(60), unrelated)
+        rt.submit(fill, a if slowly_filled == "argument" else SHARED)
+        total = add_shared(a)
+        assert not blocked.done()
+        release.set()
+    assert total == a.size * (1 if slowly_filled == "argument" else 2)
+
+
+def test_as_a_task_it_is_ordered_by_its_globals():
+    SHARED[:] = 0
+    with pytest.warns(tm.PerformanceWarning, match="SHARED"), tm.Runtime(2) as rt:
+        totals = [rt.submit(add_shared, tm.In(np.ones_like(SHARED))) for _ in range(10)]
+    assert [total.result() / SHARED.size for total in totals] == [2**k - 1 for k in range(1, 11)]
+    assert ": fused" in add_shared.explain()
+
+
+def test_in_a_task_it_starts_no_threads(tmp_path):
+    script = """
+        import os
+
+        @tm.task
+        @tm.parallel(workers=8)
+        def f(a):
+            before = len(os.listdir("/proc/self/task"))
+            a[:] = a * 2 + 1
+            return len(os.listdir("/proc/self/task")) - before
+
+        with tm.Runtime(2):
+            inside = f(np.zeros(10**7))
+        assert (inside.result(), f(np.zeros(10**7))) == (0, 7)
+    """
+    run_script(tmp_path, script)
+
+
+def test_the_report_has_its_tiles_by_line(tmp_path):
+    script = """
+        @tm.parallel(workers=2)
+        def smooth(a, b):
+            for _ in range(5):
+                b[1:-1] = 0.5 * (a[:-2] + a[2:])
+                a[1:-1] = np.sqrt(b[1:-1]) + 1
+            return a.sum()
+
+        smooth(np.ones(10**6), np.ones(10**6))
+    """
+    report = tmp_path / "report.html"
+    said = run_script(tmp_path, script, "-m", "tensormap", "run", "--report", report).stderr
+    assert "smooth" in said
+    assert "no tm.Runtime" not in said
+    assert "np.sqrt(b[1:-1]) + 1" in report.read_text()
 
 
 def test_a_forked_child_has_workers_of_its_own(tmp_path):

@@ -10,7 +10,7 @@ constexpr int kQuickCalls = 8;  // in a row, before a function runs as written
 
 }  // namespace
 
-Backoff::Backoff(int operations) : slow_(3000 + int64_t{1000} * operations) {}
+Backoff::Backoff(int operations) : slow_(3000 + int64_t{2000} * operations) {}
 
 bool Backoff::was_worthwhile(int count) {
   const int64_t now = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();

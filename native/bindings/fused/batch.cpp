@@ -192,7 +192,7 @@ bool Batch::run(bool checked) {
   const std::vector<std::unique_ptr<Plan>> plans = std::exchange(plans_, {});
   const std::vector<Statement> statements = std::exchange(statements_, {});
   const Conditions conditions = *conditions_;
-  const bool alone = conditions.serial || work_ < thresholds.parallel_work;
+  const bool alone = conditions.serial || !would_share(work_);
   const int workers = plans.front()->operation->workers;
   pending.fetch_sub(1, std::memory_order_relaxed);
   work_ = 0;

@@ -35,7 +35,7 @@ bool is_pure_call(nb::handle function, Arguments arguments) {
 }
 
 // Whether there is enough in the arguments to be worth a closer look.
-bool has_work(const Operation& operation, Arguments arguments) {
+bool has_work(Operation& operation, Arguments arguments) {
   std::array<PyObject*, kMostInputs> arrays;
   size_t count = 0;
   double product = 1;
@@ -46,9 +46,8 @@ bool has_work(const Operation& operation, Arguments arguments) {
     product *= static_cast<double>(size_of(as_array(value)));
   }
   if (count == 0) return false;
-  if (operation.outer && product >= static_cast<double>(thresholds.elements)) return true;
-  Operation unnoticed;
-  return triage(unnoticed, {arrays.data(), count}, true) != Route::now;
+  if (operation.outer && operation.is_large(product)) return true;
+  return triage(operation, {arrays.data(), count}, true) != Route::now;
 }
 
 std::vector<PyObject*> items_of(nb::handle tuple) {

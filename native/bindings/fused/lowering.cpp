@@ -79,6 +79,7 @@ Value Lowering::lower(const Node& node) {
   step.loop = rule.loop;
   step.arithmetic = rule.arithmetic;
   step.watch_zeros = rule.watch_zeros;
+  step.quiet = rule.quiet;
   step.sensitive = rule.sensitive;
   step.origin = static_cast<int16_t>(origin);
   if (rule.foreign) program().supervise = supervise_foreign_loops;

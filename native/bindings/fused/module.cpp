@@ -115,9 +115,9 @@ PyMethodDef operation_methods[] = {
         "tested"),
     method<[](Operation&, Arguments a) { return settled_unless(is_plain_sequence(a[0]), a[0]); }>(
         "unpacked"),
-    method<[](Operation&, Arguments a) {
-      return settled_unless(Batch::idle() || is_inert(a[0]), nb::none());
-    }>("dropping"),
+    method<[](Operation&, Arguments a) { return settled_unless(is_inert(a[0]), nb::none()); }>(
+        "dropping"),
+    method<[](Operation&, Arguments) { return nb::bool_(!Batch::idle()); }>("pending"),
     // Not by its name, which the user's code may have bound to something else.
     method<[](Operation&, Arguments) { return nb::borrow(PyExc_NameError); }>("unbound_error"),
     {"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_method)),

@@ -38,6 +38,18 @@ const char* refuse_operand(nb::handle operand) {
   return as_node(operand) || is_number(operand) ? nullptr : kOtherType;
 }
 
+// An element that has no neighbour is loaded alone, and may take a cache line.
+int cost_of_gaps(PyArrayObject* array) {
+  int64_t gap = 64;
+  bool walked = false;
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_DIM(array, axis) == 1) continue;
+    gap = std::min<int64_t>(gap, std::abs(PyArray_STRIDE(array, axis)));
+    walked = true;
+  }
+  return walked && gap > PyArray_ITEMSIZE(array) ? static_cast<int>(gap / 2) : 0;
+}
+
 // Takes over the inputs that are nodes. One that would be computed many times over, because it is
 // broadcast, gets an array of its own.
 void adopt_inputs(Node& node, int cost) {
@@ -45,6 +57,7 @@ void adopt_inputs(Node& node, int cost) {
   node.cost = cost;
   for (Input& input : node.inputs) {
     Node* const child = as_lazy(input.value);
+    if (is_array(input.value)) node.cost += cost_of_gaps(as_array(input.value));
     if (!child) continue;
     if (!child->mask && (child->layout.shape.size() < node.layout.shape.size() ||
                          node.count + child->count > kLargestTree)) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "bindings/fused/values.h"
+#include "kernels/fused/stages.h"
 
 namespace tensormap::fused::python {
 
@@ -24,9 +25,22 @@ struct Operation {
   bool outer = false;    // a call of something named `outer`
   bool selects = false;  // a subscript that repeats the one that its statement assigns to
 
+  // The most elements at which its statement proved too small. Up to that, it is not tried again.
+  std::atomic<int64_t> too_small{0};
+
   // For explain().
   std::atomic<bool> ran{false}, fused{false}, helper{false};
   std::atomic<const char*> refusal{nullptr};
+
+  void refuse_size(int64_t size) {
+    too_small.store(size, std::memory_order_relaxed);
+    refuse(kSmall);
+  }
+  // Whether an operation on so many elements should be tried, when nothing is pending.
+  bool is_large(double size) const {
+    return size >= static_cast<double>(std::max(thresholds.elements,
+                                                too_small.load(std::memory_order_relaxed) + 1));
+  }
 
   void refuse(const char* reason) {
     if (reason != kSmall || !refusal.load(std::memory_order_relaxed)) {

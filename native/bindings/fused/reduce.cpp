@@ -60,8 +60,10 @@ nb::object reduce(Operation& operation, nb::handle form) {
   const int type = rule.output;
   const Node* const node = as_lazy(operand);
   const int cost = rule.cost + (node ? node->cost : 0);
-  if (source.shape.size() < 2 || !pays(source.shape.size() * cost, node ? 2 : 1)) {
-    return refuse(operation, kSmall);
+  // It takes as long to set up as to share, so it must be as large as a lone operation.
+  if (source.shape.size() < 2 || !pays(source.shape.size() * cost, 1)) {
+    operation.refuse_size(source.shape.size());
+    return {};
   }
 
   Reduction how;

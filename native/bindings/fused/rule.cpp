@@ -62,6 +62,7 @@ Rule read_rule(nb::handle answer) {
   rule.needs_natural_exponent = flag("needs_natural_exponent");
   rule.foreign = flag("foreign");
   rule.watch_zeros = flag("watch_zeros");
+  rule.quiet = flag("quiet");
   rule.reuses = {flag("reuses_left"), flag("reuses_right")};
   return rule;
 }

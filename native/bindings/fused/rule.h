@@ -23,6 +23,7 @@ struct Rule {
   bool has_scalar_path = false;
   bool needs_natural_exponent = false;
   bool foreign = false;
+  bool quiet = false;
   bool watch_zeros = false;
   std::array<bool, 2> reuses{};
 };

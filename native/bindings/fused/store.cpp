@@ -6,6 +6,8 @@
 namespace tensormap::fused::python {
 namespace {
 
+constexpr int64_t kWorkOfCall = 20'000;  // what NumPy spends on an operation before it starts
+
 AxisOrder order_of(const Layout& layout) { return iteration_order(layout.shape, {&layout, 1}); }
 
 void finish(Node& node, nb::object array) {
@@ -21,6 +23,7 @@ void finish(Node& node, nb::object array) {
 void replay(Node& node, const char* reason) {
   Batch::current().remove_root(&node);
   node.operation->refuse(reason);
+  if (reason == kSmall) node.operation->refuse_size(node.layout.shape.size());
   std::vector<PyObject*> values;
   std::array<bool, kMostInputs> temporary{};
   for (const Input& input : node.inputs) {
@@ -143,8 +146,9 @@ bool decline(Operation& operation, const char* reason) {
 
 bool pays(int64_t work, int steps) {
   // One operation gains only from more cores.
-  return !Batch::current().empty() ||
-         work >= (steps > 1 ? thresholds.statement_work : thresholds.parallel_work);
+  if (!Batch::current().empty()) return true;
+  return steps > 1 ? work + steps * kWorkOfCall >= thresholds.statement_work
+                   : work >= thresholds.parallel_work;
 }
 
 nb::object materialize(nb::handle value) {
@@ -219,7 +223,15 @@ bool store(Operation& operation, PyArrayObject* target, nb::handle value, nb::ha
   const int cost = (node ? node->cost : 0) + (lazy_mask ? lazy_mask->cost : 0) +
                    (mask ? kMaskCost : copies * static_cast<int>(itemsize_of(layout.type)));
   const int steps = copies + (node ? node->count : 0) + (lazy_mask ? lazy_mask->count : 0);
-  if (!pays(size * cost, steps)) return decline(operation, kSmall);
+  if (!pays(size * cost, steps)) {
+    operation.refuse_size(size);
+    for (const nb::handle part : {value, mask}) {
+      // Its own node stands for the call that is about to be made as written.
+      Node* const lazy = part ? as_lazy(part) : nullptr;
+      if (lazy && lazy->operation != &operation) replay(*lazy, kSmall);
+    }
+    return false;
+  }
 
   Batch& batch = Batch::current();
   const bool may_fail = (node && node->may_fail) || (lazy_mask && lazy_mask->may_fail);

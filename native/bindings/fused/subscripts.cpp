@@ -1,14 +1,15 @@
 // `a[key]`, `a[key] = b` and `a.name`.
 #include "bindings/fused/batch.h"
 #include "bindings/fused/store.h"
-#include "kernels/fused/stages.h"
 
 namespace tensormap::fused::python {
 namespace {
 
 constexpr char kFancy[] = "it indexes with an array or a list";
 
-bool is_large(PyArrayObject* array) { return size_of(array) >= thresholds.elements; }
+bool is_large(const Operation& operation, PyArrayObject* array) {
+  return !Batch::idle() || operation.is_large(static_cast<double>(size_of(array)));
+}
 
 // Whether `key` is a boolean array of the shape of `array`.
 bool is_mask_of(PyArrayObject* array, nb::handle key) {
@@ -45,14 +46,14 @@ bool is_same_view(PyArrayObject* a, nb::handle other) {
 
 bool record_assignment(Operation& operation, nb::handle value, nb::handle array, nb::handle key) {
   if (!PyArray_ISNUMBER(as_array(array))) return refuse(operation, kOtherDtype).is_valid();
-  if (Batch::idle() && !is_large(as_array(array))) return refuse(operation, kSmall).is_valid();
+  if (!is_large(operation, as_array(array))) return refuse(operation, kSmall).is_valid();
   if (is_mask_of(as_array(array), key)) return store(operation, as_array(array), value, key);
   if (!is_basic_index(key)) return refuse(operation, kFancy).is_valid();
   const nb::object view = target_view(array, key);
   if (!view) return false;
   if (is_same_view(as_array(view), value)) return true;  // the last step of `a[key] += b`
   if (PyArray_NDIM(as_array(view)) == 0 && !is_number(value)) return false;
-  if (Batch::idle() && !is_large(as_array(view))) return refuse(operation, kSmall).is_valid();
+  if (!is_large(operation, as_array(view))) return refuse(operation, kSmall).is_valid();
   return store(operation, as_array(view), value);
 }
 
@@ -90,7 +91,7 @@ nb::object get_item(Operation& operation, nb::handle container, nb::handle key) 
     Batch::current().run();
     return read(key);
   }
-  if (is_large(array)) {
+  if (is_large(operation, array)) {
     if (operation.selects && is_mask_of(array, key)) return select_node(operation, object, key);
     operation.refuse(kFancy);
   }

@@ -42,8 +42,9 @@ Route triage(Operation& operation, Arguments operands, bool writes) {
 
   double size = 1;
   for (int i = 0; i < ndim; ++i) size *= static_cast<double>(extents[i]);
-  if (size >= static_cast<double>(thresholds.elements)) return Route::fuse;
+  if (operation.is_large(size)) return Route::fuse;
   if (!Batch::idle()) {
+    if (size >= static_cast<double>(thresholds.elements)) return Route::fuse;
     const auto pending = [](PyObject* operand) {
       return is_array(operand) && Batch::current().will_write(as_array(operand));
     };

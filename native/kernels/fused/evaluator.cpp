@@ -128,7 +128,7 @@ const char* Evaluator::evaluate(int64_t begin, int64_t count, char* place) {
     if (step.uniform) continue;
     char* out = buffers_ + step.buffer * kBufferPitch;
     if (step.kind != Step::Kind::load) {
-      if (place && value == program_.result && !step.sensitive) out = place;
+      if (place && value == program_.result && may_write(step, place, count)) out = place;
       compute(step, out, count);
     } else if (char* const in_place = sources_[step.source].adjacent(begin, count)) {
       out = in_place;
@@ -138,6 +138,18 @@ const char* Evaluator::evaluate(int64_t begin, int64_t count, char* place) {
     values_[value] = out;
   }
   return values_[program_.result];
+}
+
+bool Evaluator::may_write(const Step& step, const char* place, int64_t count) const {
+  const auto near = [&](Value input) {
+    const auto distance =
+        std::abs(reinterpret_cast<intptr_t>(values_[input]) - reinterpret_cast<intptr_t>(place));
+    const int64_t itemsize = program_.steps[input].itemsize;
+    if (distance == 0) return itemsize != step.itemsize || count == 1;
+    return distance <= count * std::max<int64_t>(itemsize, step.itemsize) + kUniformPitch;
+  };
+  return !step.sensitive ||
+         std::none_of(step.inputs.begin(), step.inputs.begin() + step.arity, near);
 }
 
 void Evaluator::compute(Step& step, char* out, int64_t count) {
@@ -158,7 +170,8 @@ void Evaluator::compute(Step& step, char* out, int64_t count) {
       in[step.arity] = out;
       strides[step.arity] = step.itemsize;
       if (length) step.loop.function(in.data(), &length, strides.data(), step.loop.data);
-      return collect_exceptions(program_.watched, step.raised);
+      if (!step.quiet) collect_exceptions(program_.watched, step.raised);
+      return;
     case Step::Kind::cast:
       if (!step.cast(in[0], out, length)) program_.doubtful = true;
       return collect_exceptions(program_.watched, step.raised);

@@ -34,6 +34,7 @@ class Evaluator {
   const char* mask() const { return values_[program_.mask]; }
 
  private:
+  bool may_write(const Step& step, const char* place, int64_t count) const;
   void compute(Step& step, char* out, int64_t count);
 
   Program& program_;

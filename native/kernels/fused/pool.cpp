@@ -26,6 +26,12 @@ Scheduler& scheduler_for(int workers) {
 
 int64_t nanoseconds() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
 
+// Waking a worker costs the caller tens of microseconds, and the worker comes later still. That is
+// repaid by a long batch, or by the next ones if they follow before it is asleep again.
+constexpr int64_t kAwakeNanoseconds = 50'000;
+constexpr int64_t kWorkToWake = 8;  // times `parallel_work`
+constinit std::atomic<int64_t> last_batch_end{0};
+
 struct Shared {
   int workers;
   std::fenv_t environment{};
@@ -89,17 +95,8 @@ void submit(Scheduler& scheduler, Tile& tile, std::vector<Access>& accesses) {
   }
 }
 
-}  // namespace
-
-void run_batch(std::span<const Statement> batch, int workers, std::vector<TileRecord>* records) {
-  const std::vector<Stage> stages = make_stages(batch, workers);
-  Shared shared{workers};
-  std::vector<Tile> tiles = make_tiles(stages, shared, records);
-  if (workers == 1 || tiles.size() == 1) {
-    for (const Tile& tile : tiles) tile.run(0);
-    return;
-  }
-  Scheduler& scheduler = scheduler_for(workers);
+void run_together(std::span<Tile> tiles, Shared& shared) {
+  Scheduler& scheduler = scheduler_for(shared.workers);
   std::fegetenv(&shared.environment);
   std::exception_ptr failure;
   try {
@@ -113,6 +110,26 @@ void run_batch(std::span<const Statement> batch, int workers, std::vector<TileRe
   }
   std::fesetenv(&shared.environment);  // it may have helped another caller
   if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+bool would_share(int64_t work) {
+  if (work < thresholds.parallel_work) return false;
+  return work >= kWorkToWake * thresholds.parallel_work ||
+         nanoseconds() - last_batch_end.load(std::memory_order_relaxed) < kAwakeNanoseconds;
+}
+
+void run_batch(std::span<const Statement> batch, int workers, std::vector<TileRecord>* records) {
+  const std::vector<Stage> stages = make_stages(batch, workers);
+  Shared shared{workers};
+  std::vector<Tile> tiles = make_tiles(stages, shared, records);
+  if (workers == 1 || tiles.size() == 1) {
+    for (const Tile& tile : tiles) tile.run(0);
+  } else {
+    run_together(tiles, shared);
+  }
+  last_batch_end.store(nanoseconds(), std::memory_order_relaxed);
 }
 
 }  // namespace tensormap::fused

@@ -16,6 +16,9 @@ struct TileRecord {
   int64_t start, end;  // nanoseconds of the monotonic clock
 };
 
+// Whether other workers should help with this much work now. It takes more if they are asleep.
+bool would_share(int64_t work);
+
 // Returns when all are done, with the result of running them in order. The caller is one of the
 // `workers`, and all use its floating-point environment. Many threads may call at once.
 void run_batch(std::span<const Statement> batch, int workers, std::vector<TileRecord>* records);

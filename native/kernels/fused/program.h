@@ -48,8 +48,9 @@ struct Step {
   Arithmetic arithmetic = Arithmetic::none;
   bool uniform = false;   // one value for all elements
   bool selected = false;  // only the elements that a `select` chose
-  // Its loop may give other bits when its output touches an input, so it writes to a buffer.
+  // Its loop may give other bits when its output lies next to an input.
   bool sensitive = false;
+  bool quiet = false;        // its loop leaves no floating-point exception
   bool watch_zeros = false;  // which of 0.0 and -0.0 it picks depends on the position
   uint8_t raised = 0;        // floating-point exceptions, as FE_* bits. Tiles add to it atomically
   int16_t source = 0;
@@ -91,6 +92,6 @@ struct Program {
   void finish();
 };
 
-inline constexpr int64_t kBlockBytes = 8192;
+inline constexpr int64_t kBlockBytes = 16384;
 
 }  // namespace tensormap::fused

@@ -55,6 +55,9 @@ class Folder {
     apply(totals, itemsize_, values, count);
   }
 
+  // After `fold` and `accumulate`, before the next block is evaluated.
+  void collect() const { collect_exceptions(program_.watched, program_.raised_by_reduction); }
+
   // Cases 2 and 3, down to pieces of `longest` elements, which `piece(begin, count, out)` folds.
   template <class Piece>
   void split(int64_t begin, int64_t count, int64_t longest, char* out, Piece piece) const {
@@ -64,7 +67,7 @@ class Folder {
       alignas(16) Item next{};
       split_pairwise(begin + done, std::min(first, count - done), longest,
                      out ? next.data() : nullptr, piece);
-      if (out) apply(out, 0, next.data(), 1);
+      if (out) join(out, next.data());
     }
   }
 
@@ -76,14 +79,18 @@ class Folder {
     alignas(16) Item right{};
     split_pairwise(begin, half, longest, out, piece);
     split_pairwise(begin + half, count - half, longest, out ? right.data() : nullptr, piece);
-    if (out) apply(out, 0, right.data(), 1);
+    if (out) join(out, right.data());
+  }
+
+  void join(char* total, const char* partial) const {
+    apply(total, 0, partial, 1);
+    collect();
   }
 
   void apply(char* totals, intptr_t stride, const char* values, intptr_t count) const {
     char* arguments[] = {totals, const_cast<char*>(values), totals};
     const intptr_t strides[] = {stride, itemsize_, stride};
     how_.loop.function(arguments, &count, strides, how_.loop.data);
-    collect_exceptions(program_.watched, program_.raised_by_reduction);
   }
 
   Program& program_;
@@ -97,6 +104,7 @@ void reduce_run(const Statement& statement, Evaluator& evaluator, int64_t begin,
   folder.split(begin, length, statement.program->block, out,
                [&](int64_t from, int64_t count, char* partial) {
                  folder.fold(evaluator.evaluate(from, count), count, partial);
+                 folder.collect();
                });
 }
 
@@ -119,6 +127,7 @@ void reduce_inner(const Statement& statement, int64_t first, int64_t last) {
     for (int64_t i = 0; i < runs; ++i) {
       folder.fold(values + i * length * itemsize, length, out + i * itemsize);
     }
+    folder.collect();
   }
 }
 
@@ -142,6 +151,7 @@ void reduce_outer(const Statement& statement, Evaluator& evaluator, int64_t oute
         folder.accumulate(totals + column * itemsize, values + i * count * itemsize, count,
                           slice + i == 0);
       }
+      folder.collect();
     }
   }
 }

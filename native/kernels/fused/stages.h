@@ -17,7 +17,7 @@ namespace tensormap::fused {
 // Sizes below which fusing does not pay. Tests lower them. The unit of work is the time that
 // adding arrays takes for each byte of the result, about 30 ps.
 struct Thresholds {
-  int64_t elements = 4096;            // of an operation that is recorded rather than run
+  int64_t elements = 2048;            // of an operation that is recorded rather than run
   int64_t statement_work = 400'000;   // of a statement of several operations that starts a batch
   int64_t parallel_work = 1'200'000;  // of a batch that other threads help with
   int64_t tile_work = 250'000;

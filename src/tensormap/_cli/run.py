@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,8 @@ from tensormap._checker import CheckError
 from tensormap._graph.joined import join
 from tensormap._graph_api import Graph
 from tensormap._native.runtime import engine_of
+from tensormap._parallel import recording_tiles
+from tensormap._recording import Recording
 from tensormap._report.output import check_writable
 from tensormap._text import count, printable
 from tensormap._verify.one_run import RunOptions, logging_run
@@ -71,16 +73,17 @@ def main(args: argparse.Namespace) -> int:
             return _run_observed(source, argv, False, False, observers)[0]
     record, process, title = bool(paths) or not args.check, os.getpid(), Path(argv[0]).name
     own_path = list(sys.path)
-    status, runtimes = _run_observed(source, argv, record, args.check)
+    with recording_tiles() if record else nullcontext(Recording()) as tiles:
+        status, runtimes = _run_observed(source, argv, record, args.check)
     if os.getpid() != process:  # a child that the script forked has come back through here
         return status
-    if not runtimes:
-        _say("the script made no tm.Runtime")
+    if not runtimes and not tiles.tasks:
+        _say("the script made no tm.Runtime" + ", and tm.parallel fused nothing" * record)
     elif args.check and not status:
         _say(f"checked {count(sum(engine_of(rt).submitted for rt in runtimes), 'task')}")
     if record:
         with _importing_from(own_path):
-            graph = Graph(join([rt.graph._snapshot() for rt in runtimes]))
+            graph = Graph(join([*(rt.graph._snapshot() for rt in runtimes), tiles]))
             if not _save(graph, paths, title):
                 status = status or _FAILED
             if graph.tasks and not args.check:

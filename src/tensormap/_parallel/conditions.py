@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 
+from tensormap._native.runtime import in_task
 from tensormap._parallel import tiles
 from tensormap._parallel.twins import Place
 
@@ -22,8 +23,9 @@ def current(foreign: bool) -> tuple[int, bool, bool, bool, bool]:
     """The fields of `Conditions`, in native/bindings/fused/batch.h."""
     watched, strict = _read_modes(**np.geterr())
     strict = strict or bool(watched and _warnings_may_raise())
-    serial = foreign and _scipy_reports_errors()
-    return watched, strict, _is_debugged(), serial, tiles.is_recording()
+    serial = in_task() or (foreign and _scipy_reports_errors())
+    recorded = tiles.is_recording() and not in_task()  # whose own record covers them
+    return watched, strict, _is_debugged(), serial, recorded
 
 
 def warn(place: Place, name: str, exceptions: int) -> None:

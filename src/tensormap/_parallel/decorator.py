@@ -9,14 +9,15 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
+from tensormap._native.runtime import MOST_WORKERS, current_scope
 from tensormap._parallel.explain import explain
 from tensormap._parallel.twins import Twins
+from tensormap._runtime.base import BaseRuntime
+from tensormap._runtime.runtime import wait_for_call
 from tensormap._warnings import PerformanceWarning
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
-
-_MOST_WORKERS = 4096
 
 
 class ParallelFunction(Protocol[P, R]):
@@ -49,15 +50,15 @@ def parallel(fn: Any = None, *, workers: int | None = None) -> Any:
     ...     u[1:-1] = 0.5 * (u[:-2] + u[2:])
     >>> u = np.arange(1e6) ** 2
     >>> smooth(u)
-    >>> u[:3]
-    array([0., 2., 5.])
+    >>> u[:3].tolist()
+    [0.0, 2.0, 5.0]
     """
     if workers is not None:
         if isinstance(workers, bool) or not hasattr(workers, "__index__"):
             raise TypeError(f"workers must be an integer or None, not {workers!r}")
         workers = operator.index(workers)
-        if not 1 <= workers <= _MOST_WORKERS:
-            raise ValueError(f"workers must be from 1 to {_MOST_WORKERS}, not {workers}")
+        if not 1 <= workers <= MOST_WORKERS:
+            raise ValueError(f"workers must be from 1 to {MOST_WORKERS}, not {workers}")
     if fn is None:
         return functools.partial(parallel, workers=workers)
     if isinstance(fn, (staticmethod, classmethod)):
@@ -90,6 +91,11 @@ class _Entry:
 
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         fn, function = self.fn, self._function
+        scope = current_scope()
+        if scope is not None and isinstance(
+            scope, BaseRuntime
+        ):  # a capture has nothing to wait for
+            wait_for_call(scope, fn, args, kwargs)
         if not isinstance(function, FunctionType):
             return self._plain("it is not a Python function")
         twin = self._twins.twin(function)

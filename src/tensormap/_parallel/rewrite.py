@@ -387,7 +387,8 @@ class Rewriter:
             unbound = self._call(self._statement_site, "unbound_error", where)
             handler = _at(where, ast.ExceptHandler(unbound, None, [_at(where, ast.Pass())]))
             drops.append(_at(where, ast.Try([check], [handler], [], [])))
-        return drops
+        pending = self._call(self._statement_site, "pending", where)
+        return [_at(where, ast.If(pending, drops, []))] if drops else []
 
     def _bind(self, node: ast.stmt, targets: list[ast.expr], lazy: ast.expr) -> list[ast.stmt]:
         names = self._private_names(targets)

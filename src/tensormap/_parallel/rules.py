@@ -28,6 +28,7 @@ class Rule(NamedTuple):
     needs_natural_exponent: bool = False
     foreign: bool = False  # its loop may raise a Python exception
     watch_zeros: bool = False  # which of 0.0 and -0.0 it gives depends on the position
+    quiet: bool = False  # it leaves no floating-point exception
     reuses_left: bool = False  # NumPy writes the result over that operand, if it is a temporary
     reuses_right: bool = False
 
@@ -79,6 +80,7 @@ _EXACT_REAL = _EXACT_COMPLEX | {
     "heaviside", "nextafter", "spacing", "fmax", "fmin",
 }  # fmt: skip
 _SLOW = {"floor_divide", "remainder", "fmod", "gcd", "lcm", "power"}
+_QUIET = _EXACT_COMPLEX | {"multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "clip"}
 _LIGHT = {"multiply", "square", "clip"}
 
 
@@ -201,6 +203,9 @@ def _describe_loop(
         has_scalar_path=sensitive and name in ("power", "clip"),
         needs_natural_exponent=name == "power" and first.kind == "i",
         foreign=foreign,
+        quiet=name in _QUIET
+        if first.kind in "biu"
+        else name in _COMPARISONS and first.char in "fd",
         watch_zeros=name in ("fmax", "fmin") and first.char in "fd",
     )
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tensormap._layout import LogicalTensor
+from tensormap._native.runtime import usable_cpus
 from tensormap._parallel.twins import Place
 from tensormap._recording import Argument, Mode, Recording, TaskRecord
 
@@ -23,7 +24,7 @@ _open: list[tuple[Recording, list[_Tile]]] = []
 @contextmanager
 def recording_tiles() -> Iterator[Recording]:
     """Gives a recording that holds, once the block has ended, the tiles that ran meanwhile."""
-    recording = Recording()
+    recording = Recording(cpus=usable_cpus())
     tiles: list[_Tile] = []
     entry = recording, tiles
     _open.append(entry)
