@@ -53,21 +53,29 @@ def npbench_program(checkout: Path, name: str, preset: str) -> Program:
     folder = checkout / "npbench" / "benchmarks" / info["relative_path"]
     sys.path.insert(0, str(folder))
 
-    def load(suffix: str, attribute: str = info["func_name"]) -> Any:
-        return getattr(importlib.import_module(info["module_name"] + suffix), attribute)
+    def load(suffix: str) -> Any:
+        return importlib.import_module(info["module_name"] + suffix)
 
     def numba_versions() -> list[Any]:
         def present(*modes: str) -> list[str]:
             return [m for m in modes if (folder / f"{info['module_name']}_numba_{m}.py").exists()]
 
-        return [load(f"_numba_{mode}") for mode in present("np", "npr") or present("n")]
+        # In a few modules the function has another name. It is the last one there.
+        modules = [vars(load(f"_numba_{mode}")) for mode in present("np", "npr") or present("n")]
+        versions = [names.get(info["func_name"]) or [*names.values()][-1] for names in modules]
+        if len(versions) < 2 or preset == "S":
+            return versions
+        # One of them may take many minutes on large inputs, so they compete on small ones.
+        trial = Trial(npbench_program(checkout, name, "S"))
+        return [min(versions, key=lambda version: min(trial.run(version)[0] for _ in range(2)))]
 
     values = dict(info["parameters"][preset])
     if init := info.get("init"):
-        made = load("", init["func_name"])(*(values[key] for key in init["input_args"]))
+        made = getattr(load(""), init["func_name"])(*(values[key] for key in init["input_args"]))
         names = init["output_args"]
         values |= zip(names, made if len(names) > 1 else [made], strict=True)
-    return Program(load("_numpy"), [values[key] for key in info["input_args"]], numba_versions)
+    function = getattr(load("_numpy"), info["func_name"])
+    return Program(function, [values[key] for key in info["input_args"]], numba_versions)
 
 
 def same_bits(a: Any, b: Any) -> bool:
@@ -181,8 +189,10 @@ def draw(results: dict[str, dict[str, dict[str, Any]]]) -> None:
     from matplotlib.figure import Figure
 
     titles = {"L": "NPBench, preset L", OURS: "numpy_programs.py", "S": "NPBench, preset S"}
-    figure = Figure((10, 11), layout="constrained")
-    panels = figure.subplot_mosaic([["L", "S"], [OURS, "S"]])
+    presets = [preset for preset in titles if results.get(preset)]
+    heights = [len(results[preset]) + 4 for preset in presets]
+    figure = Figure((7, 0.4 + 0.19 * sum(heights)), layout="constrained")
+    panels = figure.subplot_mosaic([[preset] for preset in presets], height_ratios=heights)
     for preset, axes in panels.items():
         rows = sorted(results[preset].items(), key=lambda item: item[1]["numpy"] / item[1]["tm"])
         series = (
