@@ -8,4 +8,11 @@ file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 nanobind_add_module(_native NB_STATIC FREE_THREADED NOMINSIZE NB_SUPPRESS_WARNINGS
                     ${binding_sources})
 target_link_libraries(_native PRIVATE tensormap_core Python::NumPy)
+if(TENSORMAP_SANITIZE)
+  # Such a build is for one short run of tests, so the compiler's time is what counts.
+  target_compile_options(_native PRIVATE -O0)
+  target_precompile_headers(_native PRIVATE <nanobind/nanobind.h> <algorithm> <atomic> <chrono>
+    <condition_variable> <functional> <memory> <mutex> <optional> <ranges> <span> <string> <thread>
+    <unordered_map> <vector>)
+endif()
 install(TARGETS _native LIBRARY DESTINATION tensormap)
