@@ -114,8 +114,12 @@ def rule_for(function: Any, operands: Sequence[Any]) -> Rule | str | None:
     if function is operator.pow and _is_array(operands[0]) and np.ndim(samples[1]) == 0:
         if _is_array(operands[1]):
             return "NumPy picks a loop by the value of its exponent, which is an array"
-        if operands[1] in (-1, 0, 0.5, 1, 2):
-            samples[1] = operands[1]
+        exponent = operands[1]
+        if isinstance(exponent, np.bool):
+            return "NumPy may warn of a boolean exponent"
+        # Some versions call another ufunc for these. The sample 3 stands for all the others.
+        real = exponent.real if type(exponent) is int else float(exponent.real)
+        samples[1] = exponent if real in (-1, 0, 0.5, 1, 2) else type(exponent)(3)
     try:
         output = function(*samples).dtype
         if function is np.where:
