@@ -105,7 +105,7 @@ f"{spy}"
 {spy}
 [*spy]
 {**spy}
-max(*spy)
+max(0, *spy)
 dict(**spy)
 x, y = spy
 range(spy)
