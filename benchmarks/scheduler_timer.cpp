@@ -1,7 +1,9 @@
-// The scheduler's own time for each task, with late accesses and with failures, for bench_scheduling.py.
+// The scheduler's own time for each task, with late accesses and with failures, for
+// bench_scheduling.py.
 //
-// One thread submits all the tasks and then runs them, so the time has no waiting in it. It prints a
-// line for each shape: its name, and the seconds for each item at a tenth of the size and at all of it.
+// One thread submits all the tasks and then runs them, so the time has no waiting in it. It prints
+// a line for each shape: its name, and the seconds for each item at a tenth of the size and at all
+// of it.
 #include <cstdio>
 
 #include "scheduler/scheduler.h"
