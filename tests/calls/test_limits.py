@@ -27,13 +27,11 @@ value = {value}
 used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_DATA, (used + (512 << 20),) * 2)
 with warnings.catch_warnings(record=True, action="always") as caught, tm.Runtime(2) as rt:
-    rt.submit(lambda x: (gate.wait(30), x.fill(1)), a)
+    rt.submit(lambda x: (gate.wait({patience}), x.fill(1)), a)
     try:
         read = rt.submit(lambda _: np.ctypeslib.ctypes.c_double.from_address(address).value, value)
     finally:
         rt.submit(gate.set)
-    if caught:
-        gate.set()
 print(read.result(), *(warning.message for warning in caught), flush=True)
 __import__("os")._exit(0)  # Python itself may fail to free what is this deep
 """
@@ -54,8 +52,8 @@ BEYOND = {
 }
 
 
-def run(value):
-    command = [sys.executable, "-c", PROGRAM.format(value=value)]
+def run(value, patience=30):
+    command = [sys.executable, "-c", PROGRAM.format(value=value, patience=patience)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -68,6 +66,6 @@ def test_within_the_limits_the_array_is_found(value):
 
 @pytest.mark.parametrize("value", BEYOND.values(), ids=BEYOND)
 def test_beyond_the_limits_the_task_is_ordered_and_the_limit_is_named(value):
-    result, _, warning = run(value).partition(" ")
+    result, _, warning = run(value, patience=1).partition(" ")  # `submit` waits for the gate
     assert result == "1.0"
     assert "touches=" in warning

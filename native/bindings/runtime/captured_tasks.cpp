@@ -52,10 +52,18 @@ class CapturedTasks {
     engine.require_open("run");
     finish_last_run();
     if (!compiled_ || (graph_ && has_changed())) compile();
-    for (const Entry& entry : entries_) Task::of(entry.task).rearm();
+    const bool is_compiled = graph_ && !engine.has_observers();
+    Task* next = nullptr;
+    for (const Entry& entry : entries_ | std::views::reverse) {
+      Task& task = Task::of(entry.task);
+      task.rearm();
+      task.engine = &engine;
+      if (is_compiled) task.engine_serial = engine.serial;
+      task.newer = std::exchange(next, &task);
+    }
     last_runtime_ = nb::borrow(runtime);
     try {
-      graph_ && !engine.has_observers() ? replay(engine) : submit_each(runtime, engine);
+      is_compiled ? replay(engine) : submit_each(runtime, engine);
     } catch (const nb::python_error&) {
       // The tasks that were never handed over must not look as if they could still run.
       for (const Entry& entry : entries_ | std::views::reverse) {
@@ -219,10 +227,6 @@ class CapturedTasks {
 
   void replay(Engine& engine) {
     const Engine::Busy busy(engine);
-    for (const Entry& entry : entries_) {
-      Task::of(entry.task).engine = &engine;
-      Task::of(entry.task).engine_serial = engine.serial;
-    }
     Replay replay(engine.scheduler(), graph_);
     while (!without_gil([&] { return replay.reserve(kSignalCheck); })) engine.check_signals();
     while (!without_gil([&] { return replay.advance(kSignalCheck); })) engine.check_signals();

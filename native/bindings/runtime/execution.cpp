@@ -70,6 +70,17 @@ bool report_changes(Task& task, bool has_run) {
   return any;
 }
 
+// A replay's tiny tasks run in a row, and each is three pointers away from its arguments.
+[[gnu::always_inline]] inline void prefetch_after(const Task& task) {
+  const Task* next = task.newer;
+  if (!next) return;
+  prefetch_lines(next->held.work->native.get(), 256);
+  if (!(next = next->newer)) return;
+  __builtin_prefetch(&next->held.work->surroundings.floats);
+  __builtin_prefetch(&next->held.work->native);
+  prefetch_lines(next->newer, 128);
+}
+
 // A task that returns a container marked In means the container, not its own copy of it.
 nb::object with_originals(const Call& call, nb::object result) {
   if (is_inert(result.ptr()) || PyArray_CheckExact(result.ptr())) return result;
@@ -108,7 +119,10 @@ Outcome Engine::run_native(void* argument, const Turn& turn) {
   if (turn.cause || !task.leave_pending(State::running)) {
     return in_python([&] { engine.execute(task, turn); });
   }
-  if (!task.linked) task.id = task.last_id = turn.id;
+  if (!task.linked) {
+    task.id = task.last_id = turn.id;
+    prefetch_after(task);
+  }
   for (Observer* observer : engine.observers_) observer->started(task, turn.worker, true);
   task.held.work->surroundings.floats.apply();
   try {

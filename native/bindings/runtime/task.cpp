@@ -203,8 +203,11 @@ void Task::rearm() {
   nb::object dropped[4];
   nb::ft_object_guard guard(object());
   dropped[0] = std::move(held.result), dropped[1] = std::move(held.error);
-  dropped[2] = std::move(held.failure), dropped[3] = std::move(held.work->refusal);
-  held.work->last_writing_consumer = kNoTask;
+  dropped[2] = std::move(held.failure);
+  if (linked) {  // a compiled run sets neither, and to look would cost it a cache miss
+    dropped[3] = std::move(held.work->refusal);
+    held.work->last_writing_consumer = kNoTask;
+  }
   log = nullptr;
   linked = observed = false;
   engine_serial = 0;

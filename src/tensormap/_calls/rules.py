@@ -5,6 +5,7 @@ import enum
 import inspect
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -178,6 +179,8 @@ def type_rule(cls: type, has_memory: bool) -> TypeRule:
         return TypeRule(Kind.PARTIAL, frozen=True, parts=lambda f, _: (f.func, f.args, f.keywords))
     if issubclass(cls, staticmethod | classmethod):
         return TypeRule(Kind.WRAPPER, parts=lambda method, _: [method.__func__])
+    if issubclass(cls, weakref.ref):
+        return TypeRule(Kind.WRAPPER, parts=wrappers.weak_target)
     if issubclass(cls, types.MethodWrapperType):
         return TypeRule(Kind.WRAPPER, parts=lambda method, _: [method.__self__])
     return _rule_by_attributes(cls, stateful)

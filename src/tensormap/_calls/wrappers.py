@@ -8,6 +8,7 @@ or copy data.
 
 import gc
 import sys
+import weakref
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from contextlib import suppress
 from types import CellType, GeneratorType, MappingProxyType, SimpleNamespace
@@ -180,6 +181,13 @@ def _module(module: Any, writes: bool) -> dict[str, object]:
 
 def _optimizer(optimizer: Any, writes: bool) -> dict[str, object]:
     return {".param_groups": optimizer.param_groups, ".state": optimizer.state}
+
+
+def weak_target(reference: Any, writes: bool) -> list[object]:
+    """A scheduler replaces its optimiser's `step` by a function that holds the optimiser weakly."""
+    target = weakref.ref.__call__(reference)
+    is_optimizer = parts_for(type(target)) is _optimizer
+    return [InOut(target) if is_optimizer else target]
 
 
 OF_ATTRIBUTES = (_module, _optimizer)  # their parts last, and so can be watched for changes
