@@ -12,6 +12,7 @@ import threading
 import types
 import weakref
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -248,8 +249,8 @@ def test_a_buffer_that_has_moved_is_not_written(rt):
 
 def test_a_change_that_would_be_lost_is_an_error(rt):
     for call in [
-        (lambda made, name: getattr(made, name)(1), rt.submit(np.zeros, 3), "fill"),
-        (lambda views, name: getattr(views, name)(), [np.zeros(1), np.zeros(1)], "reverse"),
+        (lambda made, name: methodcaller(name, 1)(made), rt.submit(np.zeros, 3), "fill"),
+        (lambda views, name: methodcaller(name)(views), [np.zeros(1), np.zeros(1)], "reverse"),
     ]:
         rt.submit(*call)
         with pytest.raises(RuntimeError, match=r"needs the mark tm\.InOut"):

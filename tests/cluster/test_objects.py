@@ -6,6 +6,7 @@ import importlib
 import sys
 import threading
 import types
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -264,7 +265,8 @@ def test_closures(client):
 
 
 MODULE = """
-import threading
+import threadingfrom operator import methodcaller
+
 import numpy as np
 import tensormap as tm
 
@@ -346,9 +348,9 @@ def test_the_globals_of_a_script(rt):
 def test_a_write_that_the_code_hides_is_an_error(rt):
     a, log, settings = np.zeros(2), [], types.SimpleNamespace(rate=1)
     for call, name in [
-        ((lambda name: getattr(a, name)(1), "fill"), "a"),
-        ((lambda name: getattr(log, name)(1), "append"), "log"),
-        ((lambda s, name: getattr(s, name)("rate", 2), settings, "__setattr__"), "s"),
+        ((lambda name: methodcaller(name, 1)(a), "fill"), "a"),
+        ((lambda name: methodcaller(name, 1)(log), "append"), "log"),
+        ((lambda s, name: methodcaller(name, "rate", 2)(s), settings, "__setattr__"), "s"),
     ]:
         rt.submit(*call)
         with pytest.raises(RuntimeError, match=rf"changed {name}, .*needs the mark tm\.InOut"):
@@ -479,3 +481,10 @@ def test_what_the_user_has_a_task_inherit(rt):
     wanted.append(contextlib.nullcontext(threading.Lock()))
     with pytest.raises(TypeError, match="what the task inherits cannot be pickled"):
         rt.submit(int)
+
+
+def test_a_method_that_is_called_by_name_counts_as_a_write(rt):
+    a = np.zeros(2)
+    rt.submit(lambda name: getattr(a, name)(1), "fill")
+    rt.wait()
+    assert a.tolist() == [1, 1]
