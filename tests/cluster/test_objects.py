@@ -265,8 +265,7 @@ def test_closures(client):
 
 
 MODULE = """
-import threadingfrom operator import methodcaller
-
+import threading
 import numpy as np
 import tensormap as tm
 
@@ -483,8 +482,33 @@ def test_what_the_user_has_a_task_inherit(rt):
         rt.submit(int)
 
 
-def test_a_method_that_is_called_by_name_counts_as_a_write(rt):
+def test_a_method_that_is_called_by_name_on_an_argument_counts_as_a_write(rt):
+    def call(target, name, *arguments):
+        getattr(target, name)(*arguments)
+
+    settings, made = types.SimpleNamespace(rate=1), rt.submit(np.zeros, 3)
+    first, second = np.zeros(1), np.ones(1)
+    views = [first, second]
+    rt.submit(call, settings, "__setattr__", "rate", 2)
+    rt.submit(call, made, "fill", 1)
+    rt.submit(call, views, "reverse")
+    total = rt.submit(np.sum, made)
+    rt.wait()
+    assert (settings.rate, total.result()) == (2, 3)
+    assert views[0] is second
+    assert views[1] is first
+
+
+def test_a_method_that_is_called_by_name_on_a_captured_array_is_an_error(rt):
     a = np.zeros(2)
     rt.submit(lambda name: getattr(a, name)(1), "fill")
+    with pytest.raises(RuntimeError, match=r"needs the mark tm\.InOut"):
+        rt.wait()
+
+
+def test_a_method_that_a_lambda_calls_by_name_is_not_lost(rt):
+    settings, made = types.SimpleNamespace(rate=1), rt.submit(np.zeros, 3)
+    rt.submit(lambda target, name: getattr(target, name)("rate", 2), settings, "__setattr__")
+    rt.submit(lambda target, name: getattr(target, name)(1), made, "fill")
     rt.wait()
-    assert a.tolist() == [1, 1]
+    assert (settings.rate, made.result().tolist()) == (2, [1, 1, 1])
