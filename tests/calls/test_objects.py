@@ -362,3 +362,15 @@ def test_arrays_that_are_arguments_count_beside_touches(a):
         fill(a, 1)
         after = summed(tm.In(a))
     assert after.result() == 4
+
+
+def test_tasks_replace_the_items_of_an_object_array_while_it_is_submitted(serial_is_fine):
+    def advance(cells):
+        for i, cell in enumerate(cells):
+            cells[i] = [cell[0] + 1]
+
+    cells = np.fromiter(([0] for _ in range(50)), object)
+    with tm.Runtime(workers=2) as rt:
+        for _ in range(500):
+            rt.submit(advance, tm.InOut(cells))
+    assert cells.tolist() == [[500]] * 50

@@ -6,6 +6,13 @@
 #include "bindings/calls/writers.h"
 #include "bindings/layout/read_view.h"
 
+#if defined(Py_GIL_DISABLED) && PY_VERSION_HEX >= 0x030E0000
+#define TENSORMAP_STOPS_THE_WORLD
+// The interpreter exports these, and declares them only in its internal headers.
+extern "C" PyAPI_FUNC(void) _PyEval_StopTheWorld(PyInterpreterState*);
+extern "C" PyAPI_FUNC(void) _PyEval_StartTheWorld(PyInterpreterState*);
+#endif
+
 namespace tensormap::bindings {
 namespace {
 
@@ -162,6 +169,23 @@ nb::object Walker::visit_future(PyObject* future, const Context& context, const 
 
 // Views.
 
+namespace {
+
+// NumPy takes no lock to replace an item of an object array, so without a GIL a task could free one
+// while it is being looked at. Nothing under this may run Python code or take a lock.
+struct OthersPaused {
+#ifdef TENSORMAP_STOPS_THE_WORLD
+  OthersPaused() { _PyEval_StopTheWorld(PyInterpreterState_Get()); }
+  ~OthersPaused() { _PyEval_StartTheWorld(PyInterpreterState_Get()); }
+#elif defined(Py_GIL_DISABLED)
+  OthersPaused() { throw nb::type_error("arrays of objects need a GIL, or Python 3.14 or later"); }
+#else
+  OthersPaused() {}
+#endif
+};
+
+}  // namespace
+
 [[gnu::flatten]] void Walker::visit_array(PyObject* array, const Context& context,
                                           const Name& name) {
   PyArrayObject* plain = as_plain_array(array);
@@ -210,14 +234,14 @@ nb::object Walker::visit_future(PyObject* future, const Context& context, const 
     reach_.on_device = static_cast<int32_t>(reach_.touches.size());
   }
   add_view(view, info.writable, first, context, name);
-#ifndef Py_GIL_DISABLED  // there, a task could free an item while it is being looked at
   auto* array = reinterpret_cast<PyArrayObject*>(view);
   if (!PyArray_Check(view) || PyArray_TYPE(array) != NPY_OBJECT || options_.only_marks) return;
   const auto [seen, is_new] = enter(view, context, name);
   if (!is_new || context.mode == Mode::out) return;
   std::vector<Item> items;
   const nb::object iterator = checked(PyArray_IterNew(view));
-  for (auto* at = reinterpret_cast<PyArrayIterObject*>(iterator.ptr()); PyArray_ITER_NOTDONE(at);) {
+  auto* at = reinterpret_cast<PyArrayIterObject*>(iterator.ptr());
+  for (const OthersPaused paused; PyArray_ITER_NOTDONE(at);) {
     PyObject* item = *static_cast<PyObject**>(PyArray_ITER_DATA(at));
     if (item && !is_inert(item)) items.push_back({{}, nb::borrow(item), int32_t(at->index)});
     PyArray_ITER_NEXT(at);
@@ -230,7 +254,6 @@ nb::object Walker::visit_future(PyObject* future, const Context& context, const 
     visit(item.value.ptr(), inner, {{}, item.index, parent, Name::Step::item});
   }
   --depth_;
-#endif
 }
 
 void Walker::add_view(PyObject* view, bool writable, size_t first_access, const Context& context,
