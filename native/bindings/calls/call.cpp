@@ -71,16 +71,16 @@ nb::tuple to_python(const Call& call, std::span<const Reach* const> gained) {
                        own.spell(late.name), late.context.passed, late.context.assigned));
   }
   const auto [args, kwargs] = split_arguments(call.args, call.kwnames);
-  const char* limits[] = {"", "depth", "size"};
-  const nb::object limit =
-      own.limit == Reach::Limit::none
-          ? nb::none()
-          : nb::object(nb::make_tuple(limits[static_cast<int>(own.limit)], own.limit_name));
   return nb::make_tuple(call.fn, args, kwargs, touches, futures, watches,
                         call.reductions.is_valid() ? call.reductions : nb::list(), call.priority,
-                        or_none(call.threads), limit,
+                        or_none(call.threads), limit_to_python(own),
                         own.on_device < 0 ? nb::none() : nb::object(touches[own.on_device]),
                         call.stated.is_valid());
+}
+
+nb::object limit_to_python(const Reach& reach) {
+  if (reach.limit == Reach::Limit::none) return nb::none();
+  return nb::make_tuple(reach.limit == Reach::Limit::depth ? "depth" : "size", reach.limit_name);
 }
 
 }  // namespace tensormap::bindings

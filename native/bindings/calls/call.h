@@ -116,6 +116,7 @@ struct Call {
 // The fields of `_calls.Call`, with the touches of `gained` among its own.
 nb::tuple to_python(const Call& call, std::span<const Reach* const> gained = {});
 nb::list touches_to_python(const Reach& reach);
+nb::object limit_to_python(const Reach& reach);
 nb::object watch_to_python(const Reach& reach, const Watch& watch);
 
 // The call's arguments as a tuple and a dict.

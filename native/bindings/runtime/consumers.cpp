@@ -182,8 +182,7 @@ bool Engine::gain(Task& producer, const ConsumerLink& link, Gain& gain) {
       gain.accesses.resize(known);
     }
     if (reach.limit != Reach::Limit::none) {
-      const char* kind = reach.limit == Reach::Limit::depth ? "depth" : "size";
-      runtime_hooks.limit_met(link.task, nb::make_tuple(kind, reach.limit_name), true);
+      runtime_hooks.limit_met(link.task, limit_to_python(reach), true);
     }
     const bool doubtful =
         link.unguarded || writes_a_constant(reach, producer.held.work->call.reach);

@@ -119,7 +119,7 @@ void Engine::submit(nb::handle runtime, Task& task, PyObject* fn, Arguments argu
     if (!walk(task, fn, arguments, frozen, needs)) continue;
     const Reach& reach = task.held.work->call.reach;
     if (reach.limit != Reach::Limit::none && !std::exchange(runs_alone, true)) {
-      runtime_hooks.limit_met(nb::handle(task.object()), task.record()[9], false);
+      runtime_hooks.limit_met(nb::handle(task.object()), limit_to_python(reach), false);
       wait_until_idle();
       continue;
     }
