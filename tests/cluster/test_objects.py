@@ -10,6 +10,7 @@ from operator import methodcaller
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime
@@ -27,7 +28,8 @@ def total(x: tm.In):
 
 def assert_as_in_order(client, program):
     """The program returns a function that gives what it made, once its tasks are done."""
-    expected = program()()
+    with threadpool_limits(1):  # as Dask's workers have it: the number of threads changes bits
+        expected = program()()
     with DaskRuntime(client):
         outcome = program()
     np.testing.assert_equal(outcome(), expected)
