@@ -3,6 +3,7 @@
 `python tests/parallel/generated.py FIRST LAST [large]` tries a range of seeds.
 """
 
+import ast
 import linecache
 import random
 import sys
@@ -25,6 +26,10 @@ BINARY = [name for name in UFUNCS if (getattr(np, name).nin, getattr(np, name).n
 ARITHMETIC = [*"++--**/"]
 OPERATORS = [*ARITHMETIC, "//", "%", "**", "<<", ">>", "&", "|", "^"]
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
+COMPARING = {
+    ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal",
+    ast.Eq: "equal", ast.NotEq: "not_equal",
+}  # fmt: skip
 NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "2.0", "0.1", "-0.0", "1.5"]
 ODD_NUMBERS = [
     *("True", "300", "2**40", "2**63", "2**70", "1e300", "1e-50", "0.3+0.7j", "np.nan", "np.inf"),
@@ -280,9 +285,46 @@ def assert_same(got, expected):
         assert np.all(got == expected), (got, expected)
 
 
+class WouldCrash(Exception):
+    pass
+
+
+def crashes_numpy(case):
+    """Before 2.2.2, NumPy crashes when it compares an integer array with a Python int that is out
+    of its range, and buffers an operand: one that has gaps, or an `out`. A trial run finds those.
+    """
+    if np.lib.NumpyVersion(np.__version__) >= "2.2.2":
+        return False
+
+    def guarded(ufunc, left, right, out=None):
+        for array, number in ((left, right), (right, left)):
+            if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and type(number) is int:
+                limits = np.iinfo(array.dtype)
+                buffered = out is not None or (array.ndim > 1 and not array.flags.forc)
+                if buffered and not limits.min <= number <= limits.max:
+                    raise WouldCrash
+        return ufunc(left, right, out=out)
+
+    class Guard(ast.NodeTransformer):
+        def visit_Compare(self, node):
+            ufunc = ast.Attribute(ast.Name("np"), COMPARING[type(node.ops[0])])
+            return self.visit(ast.Call(ufunc, [node.left, *node.comparators], []))
+
+        def visit_Call(self, node):
+            self.generic_visit(node)
+            if getattr(node.func, "attr", None) not in COMPARING.values():
+                return node
+            return ast.Call(ast.Name("guarded"), [node.func, *node.args], node.keywords)
+
+    trial = define(ast.unparse(Guard().visit(ast.parse(case.source))), guarded=guarded)
+    return outcome(trial, case.arguments()[0], case.errstate)[0] is WouldCrash
+
+
 def check(seed, large=False):
     """Gives the number of lines that were fused."""
     case = Case(seed, large)
+    if crashes_numpy(case):
+        return 0
     fn = define(case.source)
     arguments, expected_owners = case.arguments()
     expected, expected_warnings = outcome(fn, arguments, case.errstate)
