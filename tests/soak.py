@@ -1,145 +1,129 @@
 """Runs random programs for a while, and fails on a wrong byte, a hang or growth.
 
-The programs have failures, cancellations, tiny windows, more workers than cores, replays, several
-submitting threads, a storm of harmless signals, and Ctrl-C at random moments.
+The rounds, in `rounds/`, cover tasks in every form, `tm.parallel` and the map. They have failures,
+cancellations, tiny windows, more workers than cores, several submitting threads, a storm of
+harmless signals, and Ctrl-C at random moments. The timed run needs Linux.
 """
 
 import argparse
+import ctypes
 import faulthandler
+import functools
+import gc
 import itertools
 import os
 import random
-import resource
 import signal
+import sys
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from pathlib import Path
 
-import numpy as np
-from runtime.programs import Memory, check_program, random_program, run_in_order, submit_step
+from rounds import fused, maps, tasks
 
 import tensormap as tm
 
+ROUNDS = (
+    tasks.with_faults,
+    tasks.on_one_runtime,
+    tasks.from_threads,
+    tasks.replayed,
+    tasks.recorded,
+    tasks.checked,
+    tasks.tiny_tasks,
+    tasks.by_priority,
+    tasks.with_several_cores,
+    tasks.tiled,
+    tasks.streamed,
+    tasks.as_an_executor,
+    tasks.gradients,
+    fused.fused_alone,
+    fused.fused_from_threads,
+    fused.fused_among_tasks,
+    maps.scheduled_by_hand,
+)
+WITH_CTRL_C = tasks.interrupted, tasks.interrupted, tasks.interrupted, fused.fused_interrupted
+
 MEMORY_CAP = 2 << 30  # thread stacks count
-MOST_GROWTH_MB = 16
+MOST_GROWTH = {"MB": 16, "thousand objects": 50, "threads": 8, "files": 0}
 HANG_SECONDS = 120
+CACHED_FUNCTION = type(functools.cache(id))
+M_TRIM_THRESHOLD = -1
 
 
-def new_runtime(rng):
-    return tm.Runtime(
-        rng.choice((1, 2, 3, 8, 32)),
-        core_mask=rng.choice((None, None, 1, 0xFF)),
-        window=rng.choice((1, 2, 7, 64, 16384)),
-        method=rng.choice(("exact", "exact", "bbox", "hbb", "gcd")),
-        record=rng.random() < 0.2,
-        max_bytes=rng.choice((None, None, 1, 256)),
-    )
+def play(rounds, seed):
+    """Runs one round, and gives its counts of what it did."""
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+    # The frame's name is all that the dump of a hang can say about the round.
+    call = compile("one(rng)", f"<repeat this round with --seed {seed}>", "eval")
+    return eval(call, {"one": rounds[seed % len(rounds)], "rng": random.Random(seed)})
 
 
-def with_faults(rng):
-    with new_runtime(rng) as rt:
-        for _ in range(3):
-            check_program(random_program(rng.random(), 100, rng.choice((0, 0.005, 0.05))), rt)
-    return 300
+def size_of_process():
+    """Less what is kept on purpose: caches that have a bound, and the allocator's free memory."""
+    for each in gc.get_objects():
+        if type(each) is CACHED_FUNCTION and each.cache_info().maxsize:
+            each.cache_clear()
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    resident, of_files = map(int, Path("/proc/self/statm").read_text().split()[1:3])
+    return {
+        "MB": round((resident - of_files) * os.sysconf("SC_PAGESIZE") / 2**20, 1),
+        "thousand objects": sys.getallocatedblocks() // 1000,
+        "threads": len(os.listdir("/proc/self/task")),
+        "files": len(os.listdir("/proc/self/fd")),
+    }
 
 
-def from_threads(rng):
-    programs = [random_program(rng.random(), 100) for _ in range(3)]
-    with new_runtime(rng) as rt, ThreadPoolExecutor(3) as threads:
-        list(threads.map(check_program, programs, [rt] * 3))
-    return 300
+def listed(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def replayed(rng):
-    steps, memory, expected, futures = (
-        random_program(rng.random(), 100),
-        Memory(),
-        Memory(),
-        [],
-    )
-    with tm.capture() as graph:
-        for step in steps:
-            futures.append(submit_step(graph, step, memory, futures))
-    with new_runtime(rng) as rt:
-        for _ in range(3):
-            graph.run(rt)
-            run_in_order(steps, expected)
-    assert np.array_equal(memory, expected)
-    return 300
+def soak(rounds, seconds, first_seed):
+    import resource
 
-
-def tiny_tasks(rng):
-    """Fast enough to fill the window, and to make the workers sleep and wake."""
-    count, width = rng.choice((1000, 5000)), rng.choice((1, 8))
-    x, sums = np.ones(1), np.zeros((width, 2, 1))
-    with new_runtime(rng) as rt:
-        for dx1, dx2 in itertools.islice(itertools.cycle(sums), count):
-            if rng.random() < 0.1:
-                rt.submit(tm.div_grad, x, x, x, out=(dx1, dx2), accumulate=True)
-            else:
-                rt.submit(np.add, dx1, 1, out=dx1)
-    assert (sums[:, 0] == count / width).all()
-    return count
-
-
-def interrupted(rng):
-    """After Ctrl-C, memory is that of the tasks that ran, in order."""
-    steps, memory, futures = random_program(rng.random(), 100), Memory(), []
-    rt = new_runtime(rng)
-    try:
-        with rt:
-            signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-4, 8e-3))
-            for step in steps:
-                futures.append(submit_step(rt, step, memory, futures))
-            rt.wait()
-            time.sleep(0.1)
-            raise KeyboardInterrupt  # Python drops one that strikes inside a finalizer
-    except KeyboardInterrupt:
-        assert all(future.done() for future in futures)
-    cancelled = {index for index, future in enumerate(futures) if future.cancelled()}
-    outcomes = [Memory(), Memory()]
-    for extra, expected in enumerate(outcomes):  # one more may have gone in, its future unseen
-        run_in_order(steps[: len(futures) + extra], expected, cancelled)
-    assert any(np.array_equal(memory, expected) for expected in outcomes)
-    return len(futures)
-
-
-def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
-
-
-def soak(seconds, first_seed):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    warnings.simplefilter("error", tm.RaceWarning)
-    warnings.simplefilter("ignore", tm.PerformanceWarning)
+    # Or glibc raises it as it goes, and each thread's heap stays as large as it has ever been.
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 17)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.signal(signal.SIGPROF, lambda *_: None)
     signal.setitimer(signal.ITIMER_PROF, 1e-3, 1e-3)
-    kinds = with_faults, with_faults, from_threads, replayed, tiny_tasks, interrupted, interrupted
-    start, tasks, sizes = time.monotonic(), 0, []
-    for seed in itertools.count(first_seed):
-        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        try:
-            tasks += kinds[seed % len(kinds)](random.Random(seed))
-        except BaseException as error:
-            error.add_note(f"Repeat this round with --seed {seed}")
-            raise
-        if time.monotonic() - start >= seconds * (len(sizes) + 1) / 10:
-            sizes.append(resident_mb())
-            print(
-                f"{seed - first_seed + 1:,} rounds, {tasks:,} tasks, {sizes[-1]:.1f} MB", flush=True
-            )
-            if len(sizes) == 10:
-                break
-    signal.setitimer(signal.ITIMER_PROF, 0)
-    assert sizes[-1] - sizes[2] < MOST_GROWTH_MB, "the process grew"
+    start, done, sizes = time.monotonic(), Counter(), []
+    try:
+        for seed in itertools.count(first_seed):
+            done.update(play(rounds, seed))
+            if time.monotonic() - start >= seconds * (len(sizes) + 1) / 10:
+                sizes.append(size_of_process())
+                print(f"{seed - first_seed + 1:,} rounds: {listed(sizes[-1])}", flush=True)
+                if len(sizes) == 10:
+                    break
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    print(listed(done))
+    assert all(done.values()), "a round never did what it is there for"
+    for name, most in MOST_GROWTH.items():
+        assert sizes[-1][name] - sizes[2][name] <= most, f"the process grew, in {name}"
     print("No wrong byte, hang or growth.")
 
 
-if __name__ == "__main__":
+def main():
+    every = ROUNDS + WITH_CTRL_C
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=0, help="that of the first round")
+    parser.add_argument("--only", choices=sorted({each.__name__ for each in every}))
+    parser.add_argument("--once", action="store_true", help="each round once, without signals")
     arguments = parser.parse_args()
-    soak(arguments.minutes * 60, arguments.seed)
+    warnings.simplefilter("error", tm.RaceWarning)
+    warnings.simplefilter("ignore", tm.PerformanceWarning)
+    if arguments.once:
+        for seed in range(arguments.seed, arguments.seed + len(ROUNDS)):
+            print(listed(play(ROUNDS, seed)))
+    else:
+        rounds = [each for each in every if arguments.only in (None, each.__name__)]
+        soak(rounds, arguments.minutes * 60, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()
