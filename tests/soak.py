@@ -47,6 +47,7 @@ WITH_CTRL_C = tasks.interrupted, tasks.interrupted, tasks.interrupted, fused.fus
 
 MEMORY_CAP = 2 << 30  # thread stacks count
 MOST_GROWTH = {"MB": 16, "thousand objects": 50, "threads": 8, "files": 0}
+WARM_UP_ROUNDS = 1500  # until then, windows and free lists are still being filled
 HANG_SECONDS = 120
 CACHED_FUNCTION = type(functools.cache(id))
 M_TRIM_THRESHOLD = -1
@@ -89,12 +90,14 @@ def soak(rounds, seconds, first_seed):
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.signal(signal.SIGPROF, lambda *_: None)
     signal.setitimer(signal.ITIMER_PROF, 1e-3, 1e-3)
-    start, done, sizes = time.monotonic(), Counter(), []
+    start, done, sizes, warm = time.monotonic(), Counter(), [], []
     try:
         for seed in itertools.count(first_seed):
             done.update(play(rounds, seed))
             if time.monotonic() - start >= seconds * (len(sizes) + 1) / 10:
                 sizes.append(size_of_process())
+                if seed - first_seed >= WARM_UP_ROUNDS:
+                    warm.append(sizes[-1])
                 print(f"{seed - first_seed + 1:,} rounds: {listed(sizes[-1])}", flush=True)
                 if len(sizes) == 10:
                     break
@@ -102,8 +105,11 @@ def soak(rounds, seconds, first_seed):
         signal.setitimer(signal.ITIMER_PROF, 0)
     print(listed(done))
     assert all(done.values()), "a round never did what it is there for"
+    if len(warm) < 2:
+        print("No wrong byte or hang. The run was too short to judge growth.")
+        return
     for name, most in MOST_GROWTH.items():
-        assert sizes[-1][name] - sizes[2][name] <= most, f"the process grew, in {name}"
+        assert warm[-1][name] - warm[0][name] <= most, f"the process grew, in {name}"
     print("No wrong byte, hang or growth.")
 
 
