@@ -67,12 +67,15 @@ def idle_workers(analysis: Analysis, usage: Usage, times: list[Times]) -> Iterat
             )
         late = 0.0
     mean = sum(analysis.costs) / sum(row.runs for row in times)
-    if mean < _SMALL_TASK and starting + late >= LIMITING:
+    # To wait on a chain of tiny tasks is to wait for them to be handed over.
+    is_tiny_chain = analysis.span < _SMALL_TASK * len(analysis.critical_path)
+    handing_over = starting + late + usage.blocked * is_tiny_chain
+    if mean < _SMALL_TASK and handing_over >= LIMITING:
         yield Finding(
             "Tasks are too small",
-            f"A task takes {duration(mean)} on average, so {starting + late:.0%} of the time goes "
+            f"A task takes {duration(mean)} on average, so {handing_over:.0%} of the time goes "
             "on submitting tasks and handing them over. Give each task more to do: 100 µs or more.",
-            starting + late,
+            handing_over,
         )
         return
     if late >= LIMITING:
