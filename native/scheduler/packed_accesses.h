@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "map/tensor_map.h"
+#include "platform/cpus.h"
 
 namespace tensormap {
 
@@ -21,7 +22,10 @@ class PackedAccesses {
   void append(std::span<const Access> accesses);
   void unpack(std::vector<Access>& accesses) const;  // replaces what they held
 
-  void prefetch() const { __builtin_prefetch(words_.get(), 1); }
+  void prefetch() const {
+    prefetch_for_write(words_.get());
+    if (capacity_ > 8) prefetch_for_write(words_.get() + capacity_ - 1);
+  }
   size_t bytes() const { return size_ * sizeof(uint64_t); }
 
  private:

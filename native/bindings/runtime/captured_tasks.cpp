@@ -17,6 +17,8 @@
 namespace tensormap::bindings {
 namespace {
 
+constexpr size_t kLookAhead = 4;  // tasks
+
 class CapturedTasks {
  public:
   CapturedTasks(std::string_view method, nb::object recorder)
@@ -53,14 +55,7 @@ class CapturedTasks {
     finish_last_run();
     if (!compiled_ || (graph_ && has_changed())) compile();
     const bool is_compiled = graph_ && !engine.has_observers();
-    Task* next = nullptr;
-    for (const Entry& entry : entries_ | std::views::reverse) {
-      Task& task = Task::of(entry.task);
-      task.rearm();
-      task.engine = &engine;
-      if (is_compiled) task.engine_serial = engine.serial;
-      task.newer = std::exchange(next, &task);
-    }
+    arm(engine, is_compiled);
     last_runtime_ = nb::borrow(runtime);
     try {
       is_compiled ? replay(engine) : submit_each(runtime, engine);
@@ -172,8 +167,30 @@ class CapturedTasks {
     }
   }
 
+  // The workers had the tasks last, so each cache line that this spares is a miss on both sides.
+  void arm(Engine& engine, bool is_compiled) {
+    const uint64_t serial = is_compiled ? engine.serial : 0;
+    const bool again = std::exchange(armed_for_, serial) == serial && is_compiled;
+    const auto at = [&](size_t index) {
+      return index < entries_.size() ? &Task::of(entries_[index].task) : nullptr;
+    };
+    for (size_t index = 0; index < entries_.size(); ++index) {
+      if (const Task* later = at(index + 4 * kLookAhead)) prefetch_for_write(&later->state);
+      Task& task = *at(index);
+      if (again && !task.has_outcome) {
+        task.make_pending();
+        continue;
+      }
+      task.rearm();
+      task.engine = &engine;
+      task.engine_serial = serial;
+      task.newer = at(index + kLookAhead);
+    }
+  }
+
   void compile() {
     compiled_ = false;
+    armed_for_ = 0;
     auto graph = std::make_shared<JobGraph>();
     TensorMap map(std::nullopt, method_);
     std::vector<Access> accesses;
@@ -256,6 +273,7 @@ class CapturedTasks {
   std::unordered_set<PyObject*> varying_;
   size_t frozen_until_ = 0;
   bool compiled_ = false;
+  uint64_t armed_for_ = 0;  // the serial number of the last run's engine, if that run was compiled
   std::shared_ptr<const JobGraph> graph_;  // null if some access is known only during a run
   std::vector<const Task*> watching_;      // those that reach more than NumPy arrays
   nb::object last_runtime_;                // while tasks of the last run may be unfinished

@@ -74,11 +74,15 @@ bool report_changes(Task& task, bool has_run) {
 [[gnu::always_inline]] inline void prefetch_after(const Task& task) {
   const Task* next = task.newer;
   if (!next) return;
-  prefetch_lines(next->held.work->native.get(), 256);
+  const char* call = reinterpret_cast<const char*>(next->held.work->native.get());
+  for (size_t at = 0; at <= 256; at += 64) __builtin_prefetch(call + at);
   if (!(next = next->newer)) return;
   __builtin_prefetch(&next->held.work->surroundings.floats);
   __builtin_prefetch(&next->held.work->native);
-  prefetch_lines(next->newer, 128);
+  if (!(next = next->newer)) return;
+  prefetch_for_write(&next->state);
+  prefetch_for_write(&next->last_id);
+  __builtin_prefetch(&next->held.work);
 }
 
 // A task that returns a container marked In means the container, not its own copy of it.
@@ -147,7 +151,7 @@ void Engine::apply_thread_limits() {
 Outcome Engine::execute(Task& task, const Turn& turn) {
   NestingGuard::begin_task();
   task.held.work->prefetch();
-  __builtin_prefetch(task.log, 1);
+  if (task.log) prefetch_for_write(task.log);
   if (limits_version_seen != limits_version_.load(std::memory_order_relaxed) ||
       modules_seen != module_count()) {
     apply_thread_limits();
@@ -224,7 +228,7 @@ nb::object Engine::cause_of_skipping(Task& task, const Turn& turn) {
 
 nb::object Engine::run(Task& task, const Turn& turn) {
   const Work& work = *task.held.work;
-  __builtin_prefetch(work.call.args.ptr(), 1);
+  prefetch_lines(work.call.args.ptr(), 56);
   work.prefetch_touches();
   for (Observer* observer : observers_) {
     observer->started(task, turn.worker, scheduler().parallel(Lane::python));
@@ -255,6 +259,7 @@ nb::object Engine::run(Task& task, const Turn& turn) {
 // `outcome` is the result, the error, or the failure that the task was skipped for.
 void Engine::end(Task& task, State state, nb::object outcome) {
   task.ended = state;
+  task.has_outcome = true;
   if (state == State::done) {
     nb::ft_object_guard guard(task.object());
     task.held.result = std::move(outcome);

@@ -204,16 +204,12 @@ void Task::rearm() {
   nb::ft_object_guard guard(object());
   dropped[0] = std::move(held.result), dropped[1] = std::move(held.error);
   dropped[2] = std::move(held.failure);
-  if (linked) {  // a compiled run sets neither, and to look would cost it a cache miss
-    dropped[3] = std::move(held.work->refusal);
-    held.work->last_writing_consumer = kNoTask;
-  }
+  dropped[3] = std::move(held.work->refusal);
+  held.work->last_writing_consumer = kNoTask;
   log = nullptr;
-  linked = observed = false;
+  linked = observed = has_outcome = false;
   engine_serial = 0;
-  abandoned.store(false, std::memory_order_relaxed);
-  joining.store(Joining::open, std::memory_order_relaxed);
-  state.store(State::pending, std::memory_order_release);
+  make_pending();
 }
 
 void bind_task(nb::module_ module) {

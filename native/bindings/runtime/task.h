@@ -54,7 +54,13 @@ struct Task {
   void release_work();  // unless the task is kept
   bool cancel();
   void run_callbacks();
-  void rearm();  // makes a kept task pending again
+  // For a kept task. The first is enough after a compiled run that left no outcome in `held`.
+  void make_pending() {
+    abandoned.store(false, std::memory_order_relaxed);
+    joining.store(Joining::open, std::memory_order_relaxed);
+    state.store(State::pending, std::memory_order_release);
+  }
+  void rearm();
 
   PyObject ob_base;
   std::atomic<State> state;
@@ -68,15 +74,12 @@ struct Task {
   bool observed;     // the observers have let it start
   bool producing;    // it runs, and max_bytes expects a result of it
   bool awaits_fold;  // it has reductions, and their job is not in the scheduler yet
+  bool has_outcome;  // in `held`
   uint16_t width;    // the workers that it takes, if it asked for some
   TaskId id;
-  TaskId last_id;          // that of its fold, if it has reductions; or else `id`
-  uint64_t number;         // counts the runtime's tasks
-  Engine* engine;          // valid until the task has finished
-  uint64_t engine_serial;  // 0 until it is submitted
-  Record* log;
-  uint32_t description;
-  Task *older, *newer;
+  TaskId last_id;  // that of its fold, if it has reductions; or else `id`
+  Engine* engine;  // valid until the task has finished
+  Task* newer;     // among the live tasks; in a replay, one that comes a little later
   struct Held {
     WorkPointer work;  // null once it has finished, unless it is kept
     CallSite site;
@@ -87,6 +90,12 @@ struct Task {
     nb::object runtime;  // keeps `engine` alive
     nb::object observers;
   } held;
+  // A replay looks at none of these.
+  Task* older;
+  uint64_t number;         // counts the runtime's tasks
+  uint64_t engine_serial;  // 0 until it is submitted
+  Record* log;
+  uint32_t description;
 };
 
 void bind_task(nb::module_ module);

@@ -7,6 +7,7 @@
 #include "bindings/calls/call.h"
 #include "bindings/native_call.h"
 #include "bindings/runtime/surroundings.h"
+#include "platform/cpus.h"
 #include "scheduler/job.h"
 
 namespace tensormap::bindings {
@@ -25,7 +26,7 @@ struct ConsumerLink {
 [[gnu::always_inline]] inline void prefetch_lines(const void* start, size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(start);
   for (size_t at = 0; at < bytes + 63; at += 64)
-    __builtin_prefetch(reinterpret_cast<void*>(address + at), 1);
+    prefetch_for_write(reinterpret_cast<void*>(address + at));
 }
 
 struct Work {
