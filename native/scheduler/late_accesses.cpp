@@ -286,6 +286,10 @@ void LateAccesses::enter_candidates(std::vector<TaskSlot*>& ready) {
     TaskSlot& task = *late.task.slot;
     before_.clear();
     entered_.add(late.task, late.accesses, before_);
+    for (const TaskRef other : before_) {
+      if (other.id > std::max<TaskId>(late.task.id, newest_overtaker_))
+        newest_overtaker_ = other.id;
+    }
     window_.add_edges(before_, task);
     withdraw(late.own);
     free_if_unused(late);

@@ -15,9 +15,8 @@
 //     writes, constants aside, under the earliest task that may write to its result: a consumer, or
 //     a consumer's consumer, and so on. A producer's gains join both claims.
 //  3. A task enters once its sources are resolved, the tasks that it must follow by id have
-//  entered,
-//     and no claim with a lower id conflicts with it. Until then it waits for one thing that is in
-//     its way, and tries again when that goes.
+//     entered, and no claim with a lower id conflicts with it. Until then it waits for one thing
+//     that is in its way, and tries again when that goes.
 //
 // Why it is right. Let tasks A < B conflict in the end, and suppose that B enters while A is held.
 // If A has its part of the conflict by then, claim 1 stops B. If not, A will get it down a chain of
@@ -27,7 +26,8 @@
 //
 // Why it ends. A claim's owner is no later than the claim's id, so a held task waits only for lower
 // ids. An entered task waits only for tasks that entered before it. Neither can form a cycle, even
-// with the false edges of a cheap method, or when the assumption fails.
+// with the false edges of a cheap method, or when the assumption fails. Those two can
+// make a task follow a later one, which has *overtaken* it.
 //
 // The cost. An access is claimed at most three times, unless a producer's earliest consumer
 // changes. Raising a write claim upstream stops at the first that is raised already. A task waits
@@ -92,6 +92,9 @@ class LateAccesses {
 
   bool idle() const { return records_.size() == free_.size(); }
 
+  // Any thread may ask. No task follows one with a higher id than both this and its own.
+  TaskId newest_overtaker() const { return newest_overtaker_; }
+
   // False if one is resolved or finished. If not, none can finish without a call of `resolve`.
   bool await(std::span<const Source> sources);
 
@@ -136,6 +139,7 @@ class LateAccesses {
   AccessIndex<Claim::Holders> claims_;
   std::deque<LateTask> records_;
   std::vector<LateTask*> free_;
+  std::atomic<TaskId> newest_overtaker_{0};
 
   // Held tasks that may be able to enter, lowest id first.
   using Candidate = std::pair<TaskId, LateTask*>;

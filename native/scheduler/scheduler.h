@@ -141,6 +141,7 @@ class Scheduler final : private TaskRunner {
   // False, with nothing changed, if a consumer is missing from `gains` or an added source is
   // resolved or finished. A gain for a task that is no longer a consumer is ignored.
   bool resolve(TaskId producer, std::span<const Gain> gains);
+  TaskId newest_overtaker() const { return late_.newest_overtaker(); }
 
   // The GIL. A thread that holds it, and goes on submitting, asks whether it should let go of it
   // now and call `give_way`. Otherwise the workers would get it only when it is taken by force.

@@ -1,5 +1,6 @@
 """Priorities, the window and max_bytes."""
 
+import sysconfig
 import threading
 import time
 import weakref
@@ -70,7 +71,9 @@ def test_arrays_that_only_tasks_hold_stay_within_max_bytes(form):
         for index in range(150):
             rt.submit(add_slowly, total, FORMS[form](rt, loads.load, index))
     assert total[0] == SIZE // 8 * sum(range(150))
-    assert max(loads.peaks) <= 8 + 3  # and the program's own, and one for each worker
+    # Without a GIL, what one worker drops is freed when the one that made it next gets a core.
+    unfreed = 8 if sysconfig.get_config_var("Py_GIL_DISABLED") else 0
+    assert max(loads.peaks) <= 8 + 3 + unfreed  # and the program's own, and one for each worker
 
 
 def test_arrays_that_the_program_holds_do_not_count(hold):
@@ -90,6 +93,22 @@ def test_a_limit_below_one_array_stops_no_progress():
         del parts
         total = rt.submit(np.sum, rt.submit(np.add, whole, np.ones(1)))
     assert total.result() == SIZE // 8 * sum(range(1, 21))
+
+
+def test_a_producer_that_an_older_task_follows_by_a_false_edge_is_not_held_back(hold):
+    a, submitted = np.zeros(8), threading.Event()
+    with tm.Runtime(2, method="bbox", max_bytes=1) as rt:
+        gate = rt.submit(hold)
+        first = rt.submit(lambda *_: None, tm.Out(a[::2]), tm.In(gate))  # enters the map last
+        part = rt.submit(lambda event: event.wait(20) and np.zeros(SIZE), submitted)
+        overtaker = rt.submit(lambda *_: np.ones(SIZE), tm.Out(a[1::2]), tm.In(part))
+        # It keeps the limit exceeded until the end.
+        total = rt.submit(lambda x, y, _: x.sum() + y.sum(), part, overtaker, first)
+        del part
+        submitted.set()
+        time.sleep(0.1)  # in which `overtaker` is held back
+        hold.release()
+        assert total.result(timeout=20) == SIZE
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@
 //  3. Otherwise it works out its consumers' gains and offers them to the scheduler, which refuses
 //     if a consumer has been added meanwhile. It repeats that until it succeeds, and then seals.
 //  4. A consumer that comes after the scheduler took the gains is refused as stale, and starts
-//  over.
+//     over.
 #include <algorithm>
 
 #include "bindings/calls/writers.h"

@@ -143,7 +143,8 @@ class Engine {
   void apply_thread_limits();
   Outcome execute(Task& task, const Turn& turn);
   bool must_wait(Task& task);
-  void resume_producer(TaskId oldest);
+  TaskId newest_needed() const;
+  void resume_producer();
   nb::object failure_of(std::optional<TaskId> cause);
   nb::object cause_of_skipping(Task& task, const Turn& turn);
   nb::object run(Task& task, const Turn& turn);

@@ -188,18 +188,27 @@ bool Engine::must_wait(Task& task) {
       task.joining == Task::Joining::joined || task.held.work->call.reductions.is_valid();
   if (!produces || python_lane_only_) return false;
   if (memory_.may_be_over() && memory_.is_over(memory_.expected_bytes(), [&] { return live(); })) {
-    // The oldest task never waits, and `unlink` resumes whichever becomes the oldest.
-    // Nor may a task keep the place in the window that the oldest one's fold is waiting for.
     std::lock_guard guard(live_lock_);
-    if (oldest_ != &task && !oldest_->awaits_fold) return memory_.park(task.id), true;
+    if (task.id > newest_needed()) return memory_.park(task.id), true;
   }
   memory_.start_producing(task);
-  if (memory_.has_parked()) resume_producer(kNoTask);
+  if (memory_.has_parked()) resume_producer();
   return false;
 }
 
-void Engine::resume_producer(TaskId oldest) {
-  if (const auto parked = memory_.next_to_resume(oldest)) scheduler().resume(*parked);
+// The oldest task must always be able to finish, so no task up to this one stays parked. Its fold
+// may follow later tasks, or need a place in the window that any of them has. With `live_lock_`.
+TaskId Engine::newest_needed() const {
+  if (!oldest_ || oldest_->awaits_fold) return kNoTask;
+  return std::max(oldest_->last_id, threads_->scheduler.newest_overtaker());
+}
+
+// Called whenever a run ends or a producer starts, so one at a time is enough.
+void Engine::resume_producer() {
+  std::unique_lock guard(live_lock_);
+  const TaskId needed = newest_needed();
+  guard.unlock();
+  if (const auto parked = memory_.next_to_resume(needed)) scheduler().resume(*parked);
 }
 
 // No object if another thread's wait has reported it meanwhile, and it holds for no task any more.
@@ -269,7 +278,8 @@ void Engine::end(Task& task, State state, nb::object outcome) {
   for (Observer* observer : observers_) report_errors([&] { observer->ended(task); });
   report_errors([&] { tell_consumers(task); });
   memory_.stop_producing(task);
-  if (!task.held.work->call.reductions.is_valid()) publish(task);
+  if (!task.held.work->call.reductions.is_valid()) return publish(task);
+  if (memory_.has_parked()) resume_producer();
 }
 
 // Makes the scheduler skip what depends on the job `id` of a task that did not succeed.

@@ -224,9 +224,9 @@ void MemoryLimit::park(TaskId task) {
   has_parked_ = true;
 }
 
-std::optional<TaskId> MemoryLimit::next_to_resume(TaskId oldest) {
+std::optional<TaskId> MemoryLimit::next_to_resume(TaskId needed) {
   std::lock_guard guard(lock_);
-  if (parked_.empty() || (*parked_.begin() != oldest && exceeds(expected_bytes())))
+  if (parked_.empty() || (*parked_.begin() > needed && exceeds(expected_bytes())))
     return std::nullopt;
   const TaskId task = parked_.extract(parked_.begin()).value();
   has_parked_ = !parked_.empty();

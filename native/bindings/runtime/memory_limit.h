@@ -40,8 +40,8 @@ class MemoryLimit {
   void start_producing(Task& task);
   void stop_producing(Task& task);
   void park(TaskId task);
-  // The first parked task, if there is room for it or it is `oldest`.
-  std::optional<TaskId> next_to_resume(TaskId oldest);
+  // The first parked task, if there is room for it or it is no later than `needed`.
+  std::optional<TaskId> next_to_resume(TaskId needed);
   bool has_parked() const { return has_parked_; }
 
   Duration waited() const { return Duration(waited_); }  // by `submit`, or by some producer

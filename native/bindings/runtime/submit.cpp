@@ -281,9 +281,8 @@ void Engine::unlink(Task& task) {
   live_lock_.lock();
   (task.older ? task.older->newer : oldest_) = task.newer;
   (task.newer ? task.newer->older : newest_) = task.older;
-  const TaskId oldest = oldest_ ? oldest_->id : kNoTask;
   live_lock_.unlock();
-  if (memory_.has_parked()) resume_producer(oldest);
+  if (memory_.has_parked()) resume_producer();
   if (!PyObject_GC_IsTracked(task.object())) PyObject_GC_Track(task.object());
   Py_DECREF(task.object());
 }
