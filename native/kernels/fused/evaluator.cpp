@@ -41,17 +41,6 @@ void blend(const char* __restrict mask, const char* yes, const char* no, char* o
   }
 }
 
-template <int64_t kSize>
-int64_t pack(const char* mask, const char* from, int64_t stride, char* out, int64_t count) {
-  int64_t packed = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (i % 8 == 0 && (i = skip_false(mask, i, count)) == count) break;
-    std::memcpy(out + packed * kSize, from + i * stride, kSize);
-    packed += mask[i] != 0;
-  }
-  return packed;
-}
-
 template <class Bits>
 bool has_only_sign(const char* values, int64_t count) {
   int found = 0;
@@ -188,9 +177,8 @@ void Evaluator::compute(Step& step, char* out, int64_t count) {
         loop(in[0], in[1], in[2], out, length);
       });
     case Step::Kind::select:
-      return with_itemsize(step.itemsize, [&](auto size) {
-        selected_ = pack<size()>(in[0], in[1], strides[1], out, count);
-      });
+      selected_ = pack_where(out, in[0], in[1], strides[1], step.itemsize, count);
+      return;
     case Step::Kind::load:
     case Step::Kind::constant:
       return;

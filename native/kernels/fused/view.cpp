@@ -1,5 +1,7 @@
 #include "kernels/fused/view.h"
 
+#include <cstring>
+
 namespace tensormap::fused {
 namespace {
 
@@ -27,6 +29,33 @@ template <int64_t kSize>
   }
 }
 
+// Most masks have long runs, which are skipped or copied whole: `run(first, length)` gets those of
+// true values. Elsewhere `each(index, chosen)` gets every element, and should not branch, since a
+// random mask would defeat that.
+template <class Run, class Each>
+[[gnu::always_inline]] inline void walk_mask(const char* mask, int64_t count, Run run, Each each) {
+  constexpr uint64_t kAllTrue = 0x0101'0101'0101'0101;
+  const auto eight_at = [&](int64_t index) {
+    uint64_t eight;
+    std::memcpy(&eight, mask + index, 8);
+    return eight;
+  };
+  int64_t i = 0;
+  while (i + 8 <= count) {
+    const int64_t first = i;
+    const uint64_t eight = eight_at(first);
+    i += 8;
+    if (eight == kAllTrue) {
+      while (i + 8 <= count && eight_at(i) == kAllTrue) i += 8;
+      run(first, i - first);
+    } else if (eight) {
+#pragma GCC unroll 8
+      for (int j = 0; j < 8; ++j) each(first + j, mask[first + j] != 0);
+    }
+  }
+  for (; i < count; ++i) each(i, mask[i] != 0);
+}
+
 }  // namespace
 
 Bounds bounds_of(const Operand& operand, const Shape& shape) {
@@ -43,6 +72,24 @@ void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_st
                   int64_t itemsize, int64_t count) {
   with_itemsize(itemsize,
                 [&](auto size) { copy_items<size()>(to, to_stride, from, from_stride, count); });
+}
+
+int64_t pack_where(char* to, const char* mask, const char* from, int64_t from_stride,
+                   int64_t itemsize, int64_t count) {
+  int64_t total = 0;
+  with_itemsize(itemsize, [=, &total](auto size) {
+    int64_t packed = 0;
+    const auto run = [=, &packed](int64_t first, int64_t length) {
+      copy_items<size()>(to + packed * size, size, from + first * from_stride, from_stride, length);
+      packed += length;
+    };
+    walk_mask(mask, count, run, [=, &packed](int64_t i, bool chosen) {
+      std::memcpy(to + packed * size, from + i * from_stride, size);
+      packed += chosen;
+    });
+    total = packed;
+  });
+  return total;
 }
 
 View::View(const Operand& operand, const Shape& shape)
@@ -121,18 +168,18 @@ void View::scatter_where(int64_t begin, int64_t count, const char* mask, const c
                          int64_t from_stride) const {
   with_itemsize(itemsize_, [&](auto size) {
     for_each_run(begin, count, [&](char* to, int64_t done, int64_t length) {
-      // Without a branch, which a random mask would defeat, and without touching the others.
-      char discarded[size()];
+      char discarded[size()];  // the other elements are not touched
       const char* next = from;
-      const char* const chosen = mask + done;
       const int64_t to_step = stride(), from_step = from_stride;
-      for (int64_t i = 0; i < length; ++i) {
-        if (i % 8 == 0 && (i = skip_false(chosen, i, length)) == length) break;
+      const auto run = [&](int64_t first, int64_t chosen) {
+        copy_items<size()>(to + first * to_step, to_step, next, from_step, chosen);
+        next += chosen * from_step;
+      };
+      walk_mask(mask + done, length, run, [&](int64_t i, bool chosen) {
         char* const places[] = {discarded, to + i * to_step};
-        const bool taken = chosen[i] != 0;
-        std::memcpy(places[taken], next, size);
-        next += taken * from_step;
-      }
+        std::memcpy(places[chosen], next, size);
+        next += chosen * from_step;
+      });
       from = next;
     });
   });

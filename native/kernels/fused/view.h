@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 namespace tensormap::fused {
@@ -68,17 +67,11 @@ void with_itemsize(int64_t itemsize, Function function) {
   }
 }
 
-// The first index from `i` on that does not start eight false values.
-inline int64_t skip_false(const char* mask, int64_t i, int64_t count) {
-  for (uint64_t eight; i + 8 <= count; i += 8) {
-    std::memcpy(&eight, mask + i, 8);
-    if (eight) break;
-  }
-  return i;
-}
-
 void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride,
                   int64_t itemsize, int64_t count);
+// Copies the elements whose `mask` is true next to each other, and gives their number.
+int64_t pack_where(char* to, const char* mask, const char* from, int64_t from_stride,
+                   int64_t itemsize, int64_t count);
 
 // An operand with its axes merged wherever its own strides allow.
 class View {
