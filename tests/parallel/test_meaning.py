@@ -480,3 +480,23 @@ def test_a_debugger_sees_each_line_done():
 def test_bad_arguments(arguments, error):
     with pytest.raises(error, match=r"workers|takes a function"):
         tm.parallel(**arguments)
+
+
+def test_an_exception_in_a_generator_expression_leaves_nothing_pending():
+    @tm.parallel
+    def f(a):
+        return ((1 / a + 1)[N] for _ in range(2))
+
+    elements = f(ramp())
+    with pytest.warns(RuntimeWarning, match="divide"), pytest.raises(IndexError):
+        next(elements)
+    assert is_fused(f)
+
+
+def count_down(a, depth):
+    return count_down(a, depth - 1) if depth else a * 2 + 1
+
+
+def test_a_helper_may_recurse_nearly_as_deep_as_it_could():
+    depth = (sys.getrecursionlimit() - len(inspect.stack(0))) * 3 // 4
+    assert_same(tm.parallel(count_down)(ramp(), depth), ramp() * 2 + 1)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from parallel.generated import assert_same
+from parallel.generated import assert_same, define
 
 import tensormap as tm
 
@@ -267,3 +267,18 @@ def test_a_loop_that_has_run_on_small_arrays_still_fuses_large_ones():
     assert ": fused" not in parallel.explain()
     assert_same(parallel(grid(), 1), relax(grid(), 1))
     assert ": fused" in parallel.explain()
+
+
+def test_a_loop_that_runs_as_written_is_fused_again_when_it_becomes_slow():
+    """Its first passes are quick for their operations, yet too long to go unwatched."""
+    source = f"""def f(a):
+        for step in range(16):
+            sum(range(3000{" + 0 * step" * 50}))
+            if step == 14:
+                time.sleep(0.01)
+            if step == 15:
+                a[:] = a * 2 + 1
+    """
+    parallel = tm.parallel(define(source, time=time))
+    parallel(grid())
+    assert "line 7: fused" in parallel.explain()

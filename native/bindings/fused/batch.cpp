@@ -166,7 +166,7 @@ void Batch::add(std::unique_ptr<Plan> plan, Statement statement) {
   statement.tag = static_cast<int>(plans_.size());
   work_ += statement.work();
   iterations_ = 0;
-  urgent_ |= conditions_->immediate || conditions_->strict;
+  urgent_ |= conditions_->immediate || conditions_->strict || plan->operation->immediate;
   const int workers = plan->operation->workers;
   if (empty()) pending.fetch_add(1, std::memory_order_relaxed);
   plans_.push_back(std::move(plan));

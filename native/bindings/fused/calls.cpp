@@ -1,6 +1,7 @@
 // Calls: of ufuncs, of the NumPy functions that have a fused form, of helpers, and of all else.
 #include <unordered_set>
 
+#include "bindings/fused/backoff.h"
 #include "bindings/fused/batch.h"
 #include "bindings/fused/reduce.h"
 #include "bindings/fused/store.h"
@@ -120,8 +121,19 @@ nb::object call_ufunc(Operation& operation, nb::handle ufunc, Arguments operands
   return call_as_written(ufunc, operands);
 }
 
+constexpr int kHelperOperations = 30;  // what choosing a helper's form costs
+// A call through here uses the C stack, and counts twice towards Python's limit of recursion.
+constexpr int kDeepestHelper = 48;
+constinit thread_local int helper_depth = 0;
+
 nb::object call_helper(Operation& operation, nb::handle function, Arguments arguments,
                        nb::handle keywords) {
+  if (helper_depth >= kDeepestHelper) return call_as_written(function, arguments, keywords);
+  struct Depth {
+    Depth() { ++helper_depth; }
+    ~Depth() { --helper_depth; }
+  } depth;
+  operations_run += kHelperOperations;
   const bool bound = PyMethod_Check(function.ptr());
   bool large = false;
   for (PyObject* value : arguments) {

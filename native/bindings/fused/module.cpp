@@ -75,11 +75,17 @@ nb::object update_attribute(Operation& operation, Arguments a) {
   return nb::none();
 }
 
+Operation& begin_operation(PyObject* self) {
+  Operation& operation = self_of<Operation>(self);
+  if (!operation.ran.load(std::memory_order_relaxed)) operation.ran = true;
+  ++operations_run;
+  return operation;
+}
+
 template <auto kFunction>
 PyMethodDef method(const char* name) {
   const auto thunk = +[](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
-    Operation& operation = self_of<Operation>(self);
-    if (!operation.ran.load(std::memory_order_relaxed)) operation.ran = true;
+    Operation& operation = begin_operation(self);
     return translate(
         [&]() -> nb::object { return kFunction(operation, Arguments(arguments, count)); });
   };
@@ -89,8 +95,7 @@ PyMethodDef method(const char* name) {
 
 PyObject* call_method(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
                       PyObject* keywords) {
-  Operation& operation = self_of<Operation>(self);
-  if (!operation.ran.load(std::memory_order_relaxed)) operation.ran = true;
+  Operation& operation = begin_operation(self);
   if (keywords) count += PyTuple_GET_SIZE(keywords);
   return translate(
       [&] { return call(operation, arguments[0], Arguments(arguments + 1, count - 1), keywords); });
@@ -136,13 +141,13 @@ PyObject* next_settled(PyObject* self) {
 }
 
 PyObject* iterate(PyObject* self, PyObject* const* arguments, Py_ssize_t) {
-  self_of<Backoff>(self).restart_loop();
+  self_of<LoopBackoff>(self).restart();
   if (is_plain_sequence(arguments[0]) && arguments[1] == Py_True) return Py_NewRef(arguments[0]);
   return translate([&] { return nb::cast(SettlingIterator{nb::iter(settled(arguments[0]))}); });
 }
 
 PyObject* restarted(PyObject* self, PyObject* value) {
-  self_of<Backoff>(self).restart_loop();
+  self_of<LoopBackoff>(self).restart();
   return Py_NewRef(value);
 }
 
@@ -152,15 +157,15 @@ PyObject* wants_call(PyObject* self, PyObject* arguments) {
     PyObject* const value = PyTuple_GET_ITEM(arguments, i);
     large |= is_array(value) && size_of(as_array(value)) >= thresholds.elements;
   }
-  return PyBool_FromLong(self_of<Backoff>(self).next_call(large));
+  return PyBool_FromLong(self_of<CallBackoff>(self).next_call(large));
 }
 
-PyMethodDef backoff_methods[] = {
+PyMethodDef loop_methods[] = {
     {"iterate", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(iterate)), METH_FASTCALL,
      nullptr},
     {"restarted", restarted, METH_O, nullptr},
-    {"wants_call", wants_call, METH_O, nullptr},
     {}};
+PyMethodDef call_methods[] = {{"wants_call", wants_call, METH_O, nullptr}, {}};
 
 void bind_operation(nb::module_ module) {
   static const PyType_Slot slots[] = {{Py_tp_methods, operation_methods}, {}};
@@ -168,7 +173,7 @@ void bind_operation(nb::module_ module) {
       .def(
           "__init__",
           [](Operation* self, nb::object function, nb::object in_place, nb::str name, bool selects,
-             nb::object place, nb::object twin_of, int workers) {
+             bool immediate, nb::object place, nb::object twin_of, int workers) {
             static const int cpus = usable_cpus();
             new (self) Operation{function,
                                  in_place,
@@ -177,9 +182,11 @@ void bind_operation(nb::module_ module) {
                                  twin_of,
                                  workers ? workers : cpus,
                                  !std::strcmp(name.c_str(), "outer"),
-                                 selects};
+                                 selects,
+                                 immediate};
           },
-          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg())
       .def_prop_ro("ran", [](const Operation& self) { return self.ran.load(); })
       .def_prop_ro("fused", [](const Operation& self) { return self.fused.load(); })
       .def_prop_ro("helper", [](const Operation& self) { return self.helper.load(); })
@@ -189,20 +196,23 @@ void bind_operation(nb::module_ module) {
 
 void bind_backoff(nb::module_ module) {
   constexpr unaryfunc next = [](PyObject* self) {
-    if (self_of<Backoff>(self).skips()) return Py_NewRef(Py_False);
+    if (self_of<LoopBackoff>(self).skips()) return Py_NewRef(Py_False);
     return translate(
-        [&]() -> nb::object { return nb::bool_(self_of<Backoff>(self).next_iteration()); });
+        [&]() -> nb::object { return nb::bool_(self_of<LoopBackoff>(self).next_iteration()); });
   };
   constexpr unaryfunc current = [](PyObject* self) {
-    return PyBool_FromLong(self_of<Backoff>(self).this_iteration());
+    return PyBool_FromLong(self_of<LoopBackoff>(self).this_iteration());
   };
-  static const PyType_Slot slots[] = {{Py_tp_methods, backoff_methods},
-                                      {Py_nb_negative, reinterpret_cast<void*>(next)},
-                                      {Py_nb_positive, reinterpret_cast<void*>(current)},
-                                      {}};
-  nb::class_<Backoff>(module, "Backoff", nb::type_slots(slots))
-      .def(nb::init<int>())
-      .def_prop_ro("skipped", &Backoff::has_skipped);
+  static const PyType_Slot loop_slots[] = {{Py_tp_methods, loop_methods},
+                                           {Py_nb_negative, reinterpret_cast<void*>(next)},
+                                           {Py_nb_positive, reinterpret_cast<void*>(current)},
+                                           {}};
+  static const PyType_Slot call_slots[] = {{Py_tp_methods, call_methods}, {}};
+  nb::class_<Backoff>(module, "Backoff").def_prop_ro("skipped", &Backoff::has_skipped);
+  nb::class_<LoopBackoff, Backoff>(module, "LoopBackoff", nb::type_slots(loop_slots))
+      .def(nb::init<>());
+  nb::class_<CallBackoff, Backoff>(module, "CallBackoff", nb::type_slots(call_slots))
+      .def(nb::init<int>());
 
   static const PyType_Slot iterator_slots[] = {
       {Py_tp_iter, reinterpret_cast<void*>(PyObject_SelfIter)},

@@ -24,6 +24,8 @@ struct Operation {
   int workers = 0;
   bool outer = false;    // a call of something named `outer`
   bool selects = false;  // a subscript that repeats the one that its statement assigns to
+  // In a generator expression, which has no `finally` to settle in if an exception leaves it.
+  bool immediate = false;
 
   // The most elements at which its statement proved too small. Up to that, it is not tried again.
   std::atomic<int64_t> too_small{0};
@@ -53,6 +55,11 @@ struct Operation {
 inline nb::object refuse(Operation& operation, const char* reason) {
   operation.refuse(reason);
   return {};
+}
+// And for those that give false.
+inline bool decline(Operation& operation, const char* reason) {
+  operation.refuse(reason);
+  return false;
 }
 
 using Arguments = std::span<PyObject* const>;

@@ -137,11 +137,6 @@ const char* refuse_value(const Layout& target, Input& input, nb::handle mask) {
   return always_casts(source.type, target.type) ? nullptr : kCast;
 }
 
-bool decline(Operation& operation, const char* reason) {
-  operation.refuse(reason);
-  return false;
-}
-
 }  // namespace
 
 bool pays(int64_t work, int steps) {

@@ -45,15 +45,15 @@ bool is_same_view(PyArrayObject* a, nb::handle other) {
 }
 
 bool record_assignment(Operation& operation, nb::handle value, nb::handle array, nb::handle key) {
-  if (!PyArray_ISNUMBER(as_array(array))) return refuse(operation, kOtherDtype).is_valid();
-  if (!is_large(operation, as_array(array))) return refuse(operation, kSmall).is_valid();
+  if (!PyArray_ISNUMBER(as_array(array))) return decline(operation, kOtherDtype);
+  if (!is_large(operation, as_array(array))) return decline(operation, kSmall);
   if (is_mask_of(as_array(array), key)) return store(operation, as_array(array), value, key);
-  if (!is_basic_index(key)) return refuse(operation, kFancy).is_valid();
+  if (!is_basic_index(key)) return decline(operation, kFancy);
   const nb::object view = target_view(array, key);
   if (!view) return false;
   if (is_same_view(as_array(view), value)) return true;  // the last step of `a[key] += b`
   if (PyArray_NDIM(as_array(view)) == 0 && !is_number(value)) return false;
-  if (!is_large(operation, as_array(view))) return refuse(operation, kSmall).is_valid();
+  if (!is_large(operation, as_array(view))) return decline(operation, kSmall);
   return store(operation, as_array(view), value);
 }
 

@@ -24,8 +24,6 @@ Scheduler& scheduler_for(int workers) {
   return schedulers[workers].compare_exchange_strong(known, made.get()) ? *made.release() : *known;
 }
 
-int64_t nanoseconds() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
-
 // Waking a worker costs the caller tens of microseconds, and the worker comes later still. That is
 // repaid by a long batch, or by the next ones if they follow before it is asleep again.
 constexpr int64_t kAwakeNanoseconds = 50'000;
@@ -113,6 +111,8 @@ void run_together(std::span<Tile> tiles, Shared& shared) {
 }
 
 }  // namespace
+
+int64_t nanoseconds() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
 
 bool would_share(int64_t work) {
   if (work < thresholds.parallel_work) return false;

@@ -8,12 +8,14 @@
 
 namespace tensormap::fused {
 
+int64_t nanoseconds();  // of the monotonic clock
+
 // One statement's share of a tile.
 struct TileRecord {
   const Statement* statement;
   int64_t first, last;  // rows
   int worker;
-  int64_t start, end;  // nanoseconds of the monotonic clock
+  int64_t start, end;  // nanoseconds
 };
 
 // Whether other workers should help with this much work now. It takes more if they are asleep.

@@ -24,6 +24,7 @@ class Operation:
         in_place: Callable[..., Any] | None,
         name: str,
         selects: bool,
+        immediate: bool,
         place: object,
         twin_of: Callable[[Any, bool], object],
         workers: int,  # 0: one for each usable CPU
@@ -41,10 +42,15 @@ class Operation:
 class Backoff:
     """Chooses between the rewritten and the original form of a loop's body, or of a function."""
 
-    def __init__(self, operations: int, /) -> None: ...
-    def wants_call(self, arguments_or_large: tuple[object, ...] | bool, /) -> bool: ...
     @property
     def skipped(self) -> bool: ...
+
+class LoopBackoff(Backoff):
+    """Only rewritten code calls its methods."""
+
+class CallBackoff(Backoff):
+    def __init__(self, operations: int, /) -> None: ...
+    def wants_call(self, arguments_or_large: tuple[object, ...] | bool, /) -> bool: ...
 
 def configure(
     rule_for: Callable[..., object],

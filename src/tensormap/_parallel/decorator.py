@@ -92,9 +92,8 @@ class _Entry:
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         fn, function = self.fn, self._function
         scope = current_scope()
-        if scope is not None and isinstance(
-            scope, BaseRuntime
-        ):  # a capture has nothing to wait for
+        # A capture has nothing to wait for.
+        if scope is not None and isinstance(scope, BaseRuntime):
             wait_for_call(scope, fn, args, kwargs)
         if not isinstance(function, FunctionType):
             return self._plain("it is not a Python function")

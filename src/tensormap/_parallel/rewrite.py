@@ -18,6 +18,7 @@ Each loop also keeps its original body, and a `Backoff` chooses between the two.
 import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -43,6 +44,7 @@ class OperationSite(NamedTuple):
     node: ast.expr | ast.stmt
     statement: ast.stmt
     loop: int | None  # the index of the innermost LoopSite around it
+    in_generator: bool  # in a generator expression
     operator: str = ""
     name: str = ""
     selects: bool = False
@@ -53,10 +55,8 @@ class OperationSite(NamedTuple):
         return getattr(operator, f"__{name}__", None), getattr(operator, f"__i{name}__", None)
 
 
-@dataclass
 class LoopSite:
-    outer: int | None
-    operations: int = 0
+    """The place of a loop's `Backoff`."""
 
 
 @dataclass
@@ -88,7 +88,9 @@ class Rewriter:
         self._statement_site = self._site(statement)
 
     def _site(self, node: ast.expr | ast.stmt, **details: Any) -> int:
-        self.sites.append(OperationSite(node, self._statement, self._loop, **details))
+        self.sites.append(
+            OperationSite(node, self._statement, self._loop, self._in_generator, **details)
+        )
         return len(self.sites) - 1
 
     def _call(self, site: int, method: str, where: ast.AST, *arguments: ast.expr) -> ast.Call:
@@ -238,37 +240,31 @@ class Rewriter:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         call = self._call(self._site(node, name=name), "call", node, function, *arguments)
         call.keywords = keywords
-        # A generator expression has no `finally`, so it must not leave an `out` pending.
-        may_write = self._in_generator and (keywords or len(arguments) > 1 or name == "fill")
-        return self._wrap("settled", call) if may_write else call
+        return call
 
     def _comprehension(self, node: Any) -> ast.expr:
         """Nothing is pending from one element to the next."""
         first, *others = node.generators
         first = _changed(first, iter=self._settled(first.iter))
-        site, outer = self._enter_loop(), self._in_generator
-        self._in_generator = outer or isinstance(node, ast.GeneratorExp)
         name = "value" if isinstance(node, ast.DictComp) else "elt"
         element = getattr(node, name)
-        chosen = ast.IfExp(self._ask(site, ast.USub(), node), self._settled(element), element)
-        self._in_generator = outer
-        self._leave_loop(site)
+        with self._inside_loop(isinstance(node, ast.GeneratorExp)) as site:
+            chosen = ast.IfExp(self._ask(site, ast.USub(), node), self._settled(element), element)
         first.iter = self._call(site, "restarted", node, first.iter)
         parts = {"generators": [first, *others], name: _at(element, chosen)}
         return _changed(cast(ast.expr, node), **parts)
 
     # Loops.
 
-    def _enter_loop(self) -> int:
-        self.sites.append(LoopSite(outer=self._loop))
-        self._loop = len(self.sites) - 1
-        return self._loop
-
-    def _leave_loop(self, index: int) -> None:
-        site = self.sites[index]
-        assert isinstance(site, LoopSite)
-        site.operations = len(self.sites) - index
-        self._loop = site.outer
+    @contextmanager
+    def _inside_loop(self, is_generator: bool = False) -> Iterator[int]:
+        """Gives the index of a new LoopSite."""
+        outer = self._loop, self._in_generator
+        self._loop = len(self.sites)
+        self._in_generator |= is_generator
+        self.sites.append(LoopSite())
+        yield self._loop
+        self._loop, self._in_generator = outer
 
     def _ask(self, site: int, sign: ast.unaryop, where: ast.AST) -> ast.expr:
         """`-backoff` starts an iteration and `+backoff` repeats its answer: no test is cheaper."""
@@ -278,7 +274,6 @@ class Rewriter:
         self, site: int, sign: ast.unaryop, node: ast.For | ast.While
     ) -> list[ast.stmt]:
         choice = ast.If(self._ask(site, sign, node.body[0]), self._block(node.body), node.body)
-        self._leave_loop(site)
         return [_at(node.body[0], choice)]
 
     def _for(self, node: ast.For) -> list[ast.stmt]:
@@ -291,20 +286,19 @@ class Rewriter:
         )
         iterable = self._value(node.iter)
         drops = self._drops(names or [], node)
-        site = self._enter_loop()
+        with self._inside_loop() as site:
+            body = self._either_body(site, ast.USub(), node)
         steps = self._call(site, "iterate", node.iter, iterable, _at(node, ast.Constant(quiet)))
-        body = self._either_body(site, ast.USub(), node)
         return [*drops, _changed(node, iter=steps, body=body, orelse=self._block(node.orelse))]
 
     def _while(self, node: ast.While) -> list[ast.stmt]:
-        site = self._enter_loop()
-        restart = _at(
-            node, ast.Expr(self._call(site, "restarted", node.test, _at(node, ast.Constant(None))))
-        )
-        test = ast.IfExp(self._ask(site, ast.USub(), node.test), self._test(node.test), node.test)
-        body = self._either_body(site, ast.UAdd(), node)
-        orelse = self._block(node.orelse)
-        return [restart, _changed(node, test=_at(node.test, test), body=body, orelse=orelse)]
+        with self._inside_loop() as site:
+            ask = self._ask(site, ast.USub(), node.test)
+            test = _at(node.test, ast.IfExp(ask, self._test(node.test), node.test))
+            body = self._either_body(site, ast.UAdd(), node)
+        restart = self._call(site, "restarted", node.test, _at(node, ast.Constant(None)))
+        loop = _changed(node, test=test, body=body, orelse=self._block(node.orelse))
+        return [_at(node, ast.Expr(restart)), loop]
 
     # Statements.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from tensormap._native.fused import Backoff, Operation
+from tensormap._native.fused import CallBackoff, LoopBackoff, Operation
 from tensormap._parallel.rewrite import PLACEHOLDER, LoopSite, OperationSite, Rewriter
 from tensormap._parallel.source import NoSource, find_source
 from tensormap._recording import collector_paused
@@ -36,8 +36,8 @@ class Twin:
     code: CodeType | None
     problem: str
     sites: list[OperationSite | LoopSite]
-    constants: list[Operation | Backoff]  # one for each site
-    backoff: Backoff
+    constants: list[Operation | LoopBackoff]  # one for each site
+    backoff: CallBackoff
 
     def function(self, fn: FunctionType) -> FunctionType:
         """The rewritten code, with the globals, cells and defaults that `fn` has now."""
@@ -65,23 +65,22 @@ class Twins:
         code = fn.__code__
         template = _template(fn)
         if isinstance(template, str):
-            return Twin(code, None, template, [], [], Backoff(0))
+            return Twin(code, None, template, [], [], CallBackoff(0))
         # The collector does not look into code objects, so a cycle through one would never go.
         twin_of = functools.partial(_helper, weakref.ref(self))
-        constants: list[Operation | Backoff] = []
+        constants: list[Operation | LoopBackoff] = []
         for site in template.sites:
             if isinstance(site, LoopSite):
-                constants.append(Backoff(site.operations))
+                constants.append(LoopBackoff())
                 continue
             place = Place(
                 fn.__qualname__, code.co_filename, site.node.lineno, site.statement.lineno
             )
-            constants.append(
-                Operation(*site.functions(), site.name, site.selects, place, twin_of, self.workers)
-            )
+            details = *site.functions(), site.name, site.selects, site.in_generator
+            constants.append(Operation(*details, place, twin_of, self.workers))
         flags = template.code.co_flags | code.co_flags & inspect.CO_ITERABLE_COROUTINE
         filled = _fill(template.code, constants).replace(co_flags=flags)
-        return Twin(code, filled, "", template.sites, constants, Backoff(len(constants)))
+        return Twin(code, filled, "", template.sites, constants, CallBackoff(len(constants)))
 
 
 def _helper(owner: Callable[[], Twins | None], fn: FunctionType, large: bool) -> object:
@@ -128,7 +127,7 @@ def _rewrite(code: CodeType, namespace: dict[str, Any]) -> Template | str:
     return Template(rewritten, rewriter.sites)
 
 
-def _fill(code: CodeType, constants: list[Operation | Backoff]) -> CodeType:
+def _fill(code: CodeType, constants: list[Operation | LoopBackoff]) -> CodeType:
     def filled(constant: object) -> object:
         if isinstance(constant, CodeType):
             return _fill(constant, constants)
