@@ -6,6 +6,7 @@
 import ast
 import linecache
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -23,6 +24,8 @@ UFUNCS = sorted(
 )
 UNARY = [name for name in UFUNCS if (getattr(np, name).nin, getattr(np, name).nout) == (1, 1)]
 BINARY = [name for name in UFUNCS if (getattr(np, name).nin, getattr(np, name).nout) == (2, 1)]
+# NumPy's own vector loops for these write the wrong elements of a strided `out`.
+IGNORE_STRIDE_OF_OUT = {"isnan", "isinf", "isfinite", "signbit"}
 ARITHMETIC = [*"++--**/"]
 OPERATORS = [*ARITHMETIC, "//", "%", "**", "<<", ">>", "&", "|", "^"]
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
@@ -236,7 +239,10 @@ class Case:
             return r.choice([f"{target} = {self.number()}", f"{target}.fill({self.number()})"])
         if kind == 6:
             if r.random() < 0.5:
-                return f"np.{r.choice(UNARY)}({value}, {target})"
+                ufunc = r.choice(UNARY)
+                if ufunc in IGNORE_STRIDE_OF_OUT:
+                    return f"{target} = np.{ufunc}({value})"
+                return f"np.{ufunc}({value}, {target})"
             return f"np.{r.choice(BINARY)}({value}, {self.leaf(cut)}, out={target})"
         if kind == 7:
             self.mask = f"{r.choice(self.names)} {r.choice(COMPARISONS)} {self.number()}"
@@ -334,7 +340,9 @@ def check(seed, large=False):
         got, got_warnings = outcome(parallel, arguments, case.errstate)
     try:
         assert_same(got, expected)
-        assert_same(owners, expected_owners)
+        # At a negative integer exponent, NumPy leaves its buffer's old bytes in the target.
+        if not (expected is ValueError and re.search(r"\*\*=|power.*out=", case.source)):
+            assert_same(owners, expected_owners)
         assert got_warnings == expected_warnings, (
             got_warnings - expected_warnings,
             expected_warnings - got_warnings,

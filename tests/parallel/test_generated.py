@@ -81,6 +81,14 @@ def test_sums_keep_numpys_order(dtype, shape):
     assert "fused" in parallel.explain().replace("not fused", "")
 
 
+def test_reductions_tell_long_from_long_long():
+    fn = define("def f(a):\n    return a.min(), (a + 1).sum()\n")
+    parallel = tm.parallel(fn, workers=2)
+    for dtype in "lqLQ":
+        compare(fn, parallel, np.arange(600, dtype=dtype))
+    assert "line 2: fused" in parallel.explain()
+
+
 def test_scipys_ufuncs():
     special = pytest.importorskip("scipy.special")
     fn = define(

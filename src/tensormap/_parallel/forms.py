@@ -163,9 +163,12 @@ def _axes(a: Any, axis: Any) -> list[int]:
 
 
 @functools.cache
-def _reduction_sample(ufunc: np.ufunc, source: np.dtype[Any], dtype: np.dtype[Any] | None) -> Any:
-    """NumPy sums small integers in a wider type, for one."""
-    _require(source.kind in "biufc" and (dtype is None or np.can_cast(source, dtype)))
+def _reduction_sample(ufunc: np.ufunc, source: str, dtype: str | None) -> Any:
+    """NumPy sums small integers in a wider type, for one.
+
+    The types are characters, since the dtypes of `long` and `long long` may be equal as keys.
+    """
+    _require(dtype is None or np.can_cast(source, dtype))
     return ufunc.reduce(np.ones(1, source), dtype=dtype, keepdims=True)
 
 
@@ -174,7 +177,8 @@ def _reduce(
 ) -> Reduce:
     _require(ufunc in _REDUCIBLE and type(keepdims) is bool)
     axes = _axes(a, axis)
-    sample = _reduction_sample(ufunc, a.dtype, None if dtype is None else _numeric_dtype(dtype))
+    wanted = None if dtype is None else _numeric_dtype(dtype).char
+    sample = _reduction_sample(ufunc, _numeric_dtype(a.dtype).char, wanted)
     # On a mask that exists, NumPy stops at the first element that decides.
     _require(
         not (a.dtype == sample.dtype == bool and type(a) is np.ndarray and len(axes) == a.ndim)
