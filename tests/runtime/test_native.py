@@ -178,6 +178,18 @@ def test_a_replay_keeps_its_order_while_tasks_are_tiny_and_when_they_grow(librar
             assert all(future.done() for future in futures)
 
 
+def test_a_replay_starts_afresh_on_each_runtime():
+    ones, sums = np.ones(8), np.zeros((2, 8))
+    with tm.capture() as g:
+        options = {"out": tuple(sums), "accumulate": True}
+        futures = [g.submit(tm.div_grad, ones, ones, ones, **options) for _ in range(10)]
+    with tm.Runtime(1) as one, tm.Runtime(2) as two, tm.Runtime(record=True) as recorded:
+        for run, rt in enumerate((one, one, two, two, recorded, two, one), start=1):
+            g.run(rt)
+            assert sums[0, 0] == 10 * run
+            assert all(future.result()[0].base is sums for future in futures)
+
+
 def test_div_grad_waits_for_the_users_of_a_futures_result(rt):
     ones, zeros = np.ones(4), rt.submit(np.zeros, 4)
     rt.submit(slowly_fill, zeros, 5)
