@@ -139,3 +139,19 @@ def test_a_thread_that_outlives_its_block_runs_task_functions_at_once():
         context = contextvars.copy_context()  # as a thread gets on a free-threaded interpreter
     assert context.run(tm.task(np.copyto), a, 1) is None
     assert a[0] == 1
+
+
+@pytest.mark.parametrize(
+    "misuse", [np.sum, np.size, lambda f: np.array_equal(np.zeros(3), f), lambda f: np.stack([f])]
+)
+def test_a_future_that_numpy_takes_for_a_value_warns(rt, misuse):
+    with pytest.warns(tm.RaceWarning, match=r"given to np\..*tm\.result") as caught:
+        misuse(rt.submit(np.zeros, 3))
+    assert caught[0].filename == __file__
+
+
+def test_futures_can_be_kept_in_an_array(rt, recwarn):
+    grid = np.array([rt.submit(int, 1), None])
+    grid[1] = rt.submit(int, 2)
+    assert [future.result() for future in np.flip(grid)] == [2, 1]
+    assert not recwarn

@@ -14,6 +14,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
+import numpy as np
+
 from tensormap._calls.derived import waits
 from tensormap._calls.rules import Awaited
 from tensormap._native.runtime import Task, engine_of, in_task
@@ -261,6 +263,10 @@ class Future(concurrent.futures.Future, Awaited, Generic[T]):  # type: ignore[ty
     def __ge__(self, other: object) -> Any:
         return self._compare(operator.ge, other)
 
+    def __array_function__(self, func: Any, _types: object, args: Any, kwargs: Any) -> Any:
+        self._warn(f"given to np.{func.__name__}, which takes it for one object")
+        return np.empty(0).__array_function__(func, (np.ndarray,), args, kwargs)
+
     def _warn(self, misuse: str) -> None:
         frame = sys._getframe(1)
         while frame.f_globals is globals() and frame.f_back is not None:
@@ -355,3 +361,6 @@ class LocalFuture(Task, Future[T]):
             for observer in observers:
                 observer.waited(self)
         return done
+
+
+LocalFuture.__name__ = "Future"  # as the interpreter's own messages should call it
