@@ -77,6 +77,14 @@ def size_of_process():
     }
 
 
+def exit_unless_interrupted(unraisable):
+    """Python drops an exception in a finalizer or a callback. Only Ctrl-C may end that way."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(unraisable)
+        faulthandler.dump_traceback()
+        os._exit(1)
+
+
 def listed(counts):
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
@@ -121,6 +129,7 @@ def main():
     parser.add_argument("--only", choices=sorted({each.__name__ for each in every}))
     parser.add_argument("--once", action="store_true", help="each round once, without signals")
     arguments = parser.parse_args()
+    sys.unraisablehook = exit_unless_interrupted
     warnings.simplefilter("error", tm.RaceWarning)
     warnings.simplefilter("ignore", tm.PerformanceWarning)
     if arguments.once:

@@ -14,9 +14,8 @@ from rounds.tasks import new_runtime
 
 import tensormap as tm
 
-# Where NumPy itself leaves garbage: after an integer power in place has raised, and (in 2.4) in a
-# strided `out` of a test for special values.
-NO_ORACLE = re.compile(r"\*\*=|^ *np\.(power|isfinite|isinf|isnan|signbit)\(", re.MULTILINE)
+# When an integer power in place raises, NumPy itself leaves garbage for the next call to read.
+NO_ORACLE = re.compile(r"\*\*=|power.*out=")
 
 
 def new_case(rng, large):
@@ -58,8 +57,7 @@ def fused_lines(parallel):
 
 
 def fused_alone(rng):
-    sizes = [rng.random() < 0.05 for _ in range(5)]
-    lines = sum(check(new_case(rng, large).seed, large) for large in sizes)
+    lines = sum(check(rng.getrandbits(32), large=rng.random() < 0.05) for _ in range(5))
     linecache.clearcache()
     return {"lines fused": lines}
 
