@@ -7,6 +7,8 @@
 
 #include <cstdint>
 
+#include "kernels/extended.h"
+
 namespace tensormap::kernels {
 
 // No vector has more lanes. Arrays of sums are padded by this many, so loops may run past the end.
@@ -27,7 +29,7 @@ struct Sums {
   bool has_outliers;
 };
 
-void add_outlier(Sums& sums, int64_t slot, long double term);
+void add_outlier(Sums& sums, int64_t slot, Extended term);
 
 // Rows of adjacent elements, `pitch` bytes apart.
 struct Rows {

@@ -1,5 +1,6 @@
 #include "kernels/sums.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -8,10 +9,12 @@
 namespace tensormap::kernels {
 namespace {
 
+using std::abs, std::isfinite;
+
 int64_t padded(int64_t slots) { return slots ? (slots / kMaxLanes + 2) * kMaxLanes : 0; }
 
-long double total_of(const Sums& sums, int64_t slot) {
-  const long double total = static_cast<long double>(sums.high[slot]) + sums.low[slot];
+Extended total_of(const Sums& sums, int64_t slot) {
+  const Extended total = static_cast<Extended>(sums.high[slot]) + sums.low[slot];
   return sums.has_outliers ? total + sums.outliers[slot].total() : total;
 }
 
@@ -27,15 +30,15 @@ void narrow_totals(Sums& sums, int64_t first, int64_t count, Run x2) {
 
 }  // namespace
 
-void WideSum::add(long double term) {
-  const long double sum = high + term;
-  low += std::abs(high) < std::abs(term) ? (term - sum) + high : (high - sum) + term;
+void WideSum::add(Extended term) {
+  const Extended sum = high + term;
+  low += abs(high) < abs(term) ? (term - sum) + high : (high - sum) + term;
   high = sum;
 }
 
-long double WideSum::total() const { return std::isfinite(high) ? high + low : high; }
+Extended WideSum::total() const { return isfinite(high) ? high + low : high; }
 
-void add_outlier(Sums& sums, int64_t slot, long double term) {
+void add_outlier(Sums& sums, int64_t slot, Extended term) {
   if (!sums.has_outliers) std::uninitialized_value_construct_n(sums.outliers, sums.slots);
   sums.has_outliers = true;
   sums.outliers[slot].add(term);
@@ -82,7 +85,7 @@ GradientSums::GradientSums(const LoopNest& nest, const DivGrad& call, const Type
   if (slots_ == 0 || parts_ == 1) return;
   arrived_ = std::make_unique<std::atomic<int64_t>[]>(nest.tiles / parts_);
   if (compensated_) {
-    wide_partials_.reset(new long double[nest.tiles * slots_]);
+    wide_partials_.reset(new Extended[nest.tiles * slots_]);
   } else {
     partials_.reset(new double[nest.tiles * slots_]);
   }

@@ -11,10 +11,10 @@ namespace tensormap::kernels {
 
 // A compensated sum whose exponent holds any float64 term.
 struct WideSum {
-  long double high = 0, low = 0;
+  Extended high = 0, low = 0;
 
-  void add(long double term);
-  long double total() const;
+  void add(Extended term);
+  Extended total() const;
 };
 
 // `slots` sums live in this many bytes, aligned for any type.
@@ -43,7 +43,7 @@ class GradientSums {
   const bool compensated_, accumulate_;
   // By group, part and slot: float64 in the wide form, the other types in the plain one.
   std::unique_ptr<double[]> partials_;
-  std::unique_ptr<long double[]> wide_partials_;
+  std::unique_ptr<Extended[]> wide_partials_;
   std::unique_ptr<std::atomic<int64_t>[]> arrived_;  // by group
 };
 

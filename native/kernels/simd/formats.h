@@ -7,6 +7,7 @@
 
 #include <cfloat>
 
+#include "kernels/extended.h"
 #include "kernels/simd/vectors.h"
 
 namespace tensormap::kernels {
@@ -57,7 +58,7 @@ struct Float64 {
   using Value = double;
   using Values = Doubles;
   using Mask = Longs;
-  using Wide = long double;
+  using Wide = Extended;
   static constexpr int kLanes = kBytes / 8;
   static constexpr bool kCompensated = true, kCanLeaveRange = true;
   // The headroom lets a tile add up its terms without overflow.
@@ -65,8 +66,6 @@ struct Float64 {
   TM_INLINE static Doubles decode(Doubles v) { return v; }
   TM_INLINE static Doubles encode(Doubles v) { return v; }
 };
-
-static_assert(LDBL_MAX_EXP > 4 * DBL_MAX_EXP + 256, "long double must hold dy x1 / x2²");
 
 template <class F>
 TM_INLINE typename F::Values broadcast(const char* element) {
