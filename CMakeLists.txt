@@ -7,6 +7,7 @@ project(tensormap VERSION ${version} LANGUAGES C CXX)
 option(TENSORMAP_PYTHON "Build the Python extension" OFF)
 option(TENSORMAP_MAP_ONLY "Build only tensormap::map, which needs no threads" OFF)
 option(TENSORMAP_TESTS "Build the native tests" OFF)
+option(TENSORMAP_PORTABLE "On Linux, build the code that macOS takes, to test it" OFF)
 option(TENSORMAP_WERROR "Treat warnings as errors" OFF)
 set(TENSORMAP_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -34,6 +35,7 @@ target_compile_definitions(tensormap_options INTERFACE TENSORMAP_VERSION="${PROJ
 target_compile_options(tensormap_options INTERFACE
   -Wall -Wextra -Wshadow $<$<BOOL:${TENSORMAP_WERROR}>:-Werror>)
 
+include(cmake/platform.cmake)
 include(cmake/map.cmake)
 if(TENSORMAP_MAP_ONLY)
   return()
@@ -41,7 +43,8 @@ endif()
 find_package(Threads REQUIRED)
 
 # The layers, with no Python in them. The library and the extension each link their own copy.
-file(GLOB core_sources CONFIGURE_DEPENDS native/platform/*.cpp native/scheduler/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS native/scheduler/*.cpp)
+list(APPEND core_sources ${platform_sources})
 list(REMOVE_ITEM core_sources ${map_sources})
 add_library(tensormap_core STATIC ${core_sources})
 target_link_libraries(tensormap_core PUBLIC tensormap_options tensormap_map Threads::Threads)

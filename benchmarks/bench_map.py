@@ -22,7 +22,7 @@ Pair = tuple[tm.LogicalTensor, tm.LogicalTensor]
 @functools.cache
 def timer() -> Path:
     capi = [f"capi/{name}" for name in ("error", "guard", "map", "tensor", "view")]
-    return native_timer("map_timer", ["platform/pages", "layout/*", "map/*", *capi])
+    return native_timer("map_timer", ["platform/linux/pages", "layout/*", "map/*", *capi])
 
 
 def native(*arguments: object, words: Iterable[int] = ()) -> list[float]:

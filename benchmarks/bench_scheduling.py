@@ -218,7 +218,10 @@ def stencil_from_c() -> None:
 
 
 def bookkeeping() -> None:
-    program = native_timer("scheduler_timer", ("platform/*", "layout/*", "map/*", "scheduler/*"))
+    program = native_timer(
+        "scheduler_timer",
+        ("platform/linux/*", "platform/posix/*", "layout/*", "map/*", "scheduler/*"),
+    )
     lines = [line.split("\t") for line in subprocess.check_output(program, text=True).splitlines()]
     rows = [(name, *(duration(float(time)) for time in times)) for name, *times in lines]
     table("Late accesses and failures, time per item", ("items", "10,000", "100,000"), rows)

@@ -3,6 +3,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumP
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
+if(WIN32 AND NB_FREE_THREADED)
+  add_compile_definitions(Py_GIL_DISABLED=1)  # there, one pyconfig.h serves both kinds of Python
+endif()
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 nanobind_add_module(_native NB_STATIC FREE_THREADED NOMINSIZE NB_SUPPRESS_WARNINGS

@@ -4,6 +4,10 @@
 #ifndef TENSORMAP_DSP_H
 #define TENSORMAP_DSP_H
 
+#ifndef __linux__
+#error "a program built with --dsp runs only on Linux"
+#endif
+
 #include <string.h>
 
 #include "tensormap/div_grad.h"

@@ -2,7 +2,11 @@
 #ifndef TENSORMAP_STATUS_H
 #define TENSORMAP_STATUS_H
 
+#ifdef _WIN32
+#define TM_API /* the DLL has a list of its exports, and the static library needs none */
+#else
 #define TM_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -22,13 +22,13 @@ endfunction()
 
 tensormap_add_loops(baseline)
 target_sources(tensormap_core PRIVATE $<TARGET_OBJECTS:tensormap_baseline>)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+if(processor MATCHES "^(x86_64|amd64|AMD64)$")
   tensormap_add_loops(avx2 -DTENSORMAP_AVX2 -mavx2 -mfma -mf16c)
   tensormap_add_loops(avx512 -DTENSORMAP_AVX512
     -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
   target_sources(tensormap_core PRIVATE
     $<TARGET_OBJECTS:tensormap_avx2> $<TARGET_OBJECTS:tensormap_avx512>)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+elseif(processor MATCHES "^(aarch64|arm64|ARM64)$")
   tensormap_add_loops(neon -DTENSORMAP_NEON)
   target_sources(tensormap_core PRIVATE $<TARGET_OBJECTS:tensormap_neon>)
 endif()

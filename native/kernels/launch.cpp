@@ -2,10 +2,10 @@
 
 #include <bit>
 #include <cstdio>
-#include <thread>
 
 #include "kernels/thread_pool.h"
 #include "platform/cpus.h"
+#include "platform/threads.h"
 
 namespace tensormap::kernels {
 namespace {
@@ -30,7 +30,7 @@ Launch* Launch::current() { return this_launch; }
 int Launch::current_core() { return this_core; }
 
 void Launch::run(const std::function<void()>& body) {
-  std::vector<std::thread> threads;
+  std::vector<Thread> threads;
   std::exception_ptr failure;
   try {
     const std::lock_guard gate(mutex_);
@@ -39,7 +39,7 @@ void Launch::run(const std::function<void()>& body) {
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
-  for (std::thread& thread : threads) thread.join();
+  for (Thread& thread : threads) thread.join();
   if (failure) std::rethrow_exception(failure);
 }
 

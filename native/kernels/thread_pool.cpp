@@ -150,7 +150,7 @@ class Pool {
   [[maybe_unused]] const Pool* parents_;  // keeps the pool from before a fork reachable
   int cpus_ = 1;
   std::atomic<int> count_{0};
-  std::atomic<Helper*> helpers_[kMaxCores] = {};
+  std::atomic<Helper*> helpers_[kMostCpus] = {};
 };
 
 }  // namespace
@@ -166,7 +166,7 @@ void PoolTeam::run(int threads, Work work) {
   const auto here = std::ranges::find(cores_, current_cpu());
   const int callers = here == cores_.end() ? 0 : static_cast<int>(here - cores_.begin());
   // Callers that name no cores share the CPUs; one that names them gets them.
-  const int limit = std::min(cores_.empty() ? pool.cpus() - 1 : kMaxCores, kMaxCores);
+  const int limit = std::min(cores_.empty() ? pool.cpus() - 1 : kMostCpus, kMostCpus);
   Helper* mine = nullptr;
   for (int rank = 1, index = 0; rank < threads; ++rank) {
     Helper* const helper = pool.reserve(index, limit);

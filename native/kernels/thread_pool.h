@@ -5,10 +5,9 @@
 #include <vector>
 
 #include "kernels/team.h"
+#include "platform/cpus.h"
 
 namespace tensormap::kernels {
-
-inline constexpr int kMaxCores = 1024;
 
 // The calling thread and helpers from the pool. Any number of threads may use teams at once, and so
 // may a forked child.
@@ -17,7 +16,7 @@ class PoolTeam final : public Team {
   // As many threads as the job's size repays, on any CPUs.
   PoolTeam() = default;
 
-  // A thread for each of `cores`, at most kMaxCores. The caller stands for the one that it is on,
+  // A thread for each of `cores`, at most kMostCpus. The caller stands for the one that it is on,
   // or else the first, and is never moved. Helpers are pinned to the rest, where those exist.
   explicit PoolTeam(std::vector<int> cores) : cores_(std::move(cores)) {}
 

@@ -1,7 +1,5 @@
-// Monotonic time, and a thread's CPU time.
+// Monotonic time, a thread's CPU time, and sleep.
 #pragma once
-
-#include <time.h>
 
 #include <chrono>
 
@@ -16,10 +14,9 @@ inline Duration duration_of(double seconds) {
 }
 
 // A system call: too dear for each short task.
-inline Duration thread_cpu_time() {
-  timespec time;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
+Duration thread_cpu_time();
+
+// Unlike the standard library's, this is not rounded up to the 15.6 ms tick of Windows.
+void sleep_for(Duration time);
 
 }  // namespace tensormap

@@ -3,10 +3,14 @@
 
 namespace tensormap {
 
-// The CPUs in the affinity mask, capped by the cgroup quota. At least 1. It reads files: cache it.
+inline constexpr int kMostCpus = 8192;  // as many as Linux can be built for
+
+// The CPUs in the affinity mask, capped by a container's quota. From 1 to kMostCpus. It reads
+// files: cache it.
 int usable_cpus();
 
-// Keeps the calling thread on `cpu`. False, with no change, if the thread may not use that CPU.
+// Keeps the calling thread on `cpu`. False, with no change, if the thread may not use that CPU, or
+// the system pins no threads.
 bool pin_to_cpu(int cpu);
 
 // Lets the calling thread use every CPU that the process may use, then pins it to `cpu` if that is

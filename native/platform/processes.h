@@ -1,7 +1,6 @@
-// Copies of this process that run side by side, and memory that they share.
+// Copies of this process that run side by side, and memory that they share. Only Linux has them:
+// elsewhere everything here throws std::logic_error.
 #pragma once
-
-#include <pthread.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -14,18 +13,18 @@ void* map_shared(size_t bytes);
 // At that address, if nothing is there. Unless it is `shared`, each child gets its own copy.
 void* map_at(uintptr_t address, size_t bytes, bool shared);
 
-// A mutex with a condition variable, for processes. It must lie in shared memory.
+// A mutex with a condition variable, for processes. Make it before the children.
 class SharedMonitor {
  public:
   SharedMonitor();
-  void lock() { pthread_mutex_lock(&mutex_); }
-  void unlock() { pthread_mutex_unlock(&mutex_); }
-  void wait() { pthread_cond_wait(&changed_, &mutex_); }
-  void notify_all() { pthread_cond_broadcast(&changed_); }
+  void lock();
+  void unlock();
+  void wait();
+  void notify_all();
 
  private:
-  pthread_mutex_t mutex_;
-  pthread_cond_t changed_;
+  struct State;
+  State* state_;
 };
 
 struct ChildEnd {

@@ -9,11 +9,11 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 #include <vector>
 
 #include "platform/clock.h"
+#include "platform/condition.h"
 
 namespace tensormap {
 
@@ -21,7 +21,7 @@ class IdleWorkers {
  public:
   // One for each worker. It must outlive every call of `wake`.
   struct WorkerWaiter {
-    std::condition_variable signal;
+    ConditionVariable signal;
     bool woken = false;
   };
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <utility>
 
 namespace tensormap {
@@ -103,7 +104,7 @@ void Scheduler::stop() {
     while (!wait_for_all_before(kNoTask, kLongSleep)) continue;
     while (completing_ > 0) std::this_thread::yield();
     for (const auto& pool : pools_) pool->stop();
-    for (std::thread& thread : threads_) thread.join();
+    for (Thread& thread : threads_) thread.join();
   });
 }
 
@@ -273,7 +274,7 @@ bool Scheduler::wait_for(TaskId id, Duration timeout) {
   for (; id >= window_.next_id(); guard = lock()) {  // a replay has yet to submit it
     guard.unlock();
     if (Clock::now() >= deadline) return false;
-    std::this_thread::sleep_for(200us);
+    sleep_for(200us);
   }
   const TaskRef task = window_.find(id);
   guard.unlock();

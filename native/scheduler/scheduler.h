@@ -5,12 +5,13 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <thread>
 #include <type_traits>
 #include <vector>
 
 #include "platform/clock.h"
+#include "platform/cpus.h"
 #include "platform/fork.h"
+#include "platform/threads.h"
 #include "scheduler/failures.h"
 #include "scheduler/job.h"
 #include "scheduler/late_accesses.h"
@@ -30,7 +31,7 @@ enum class Submitted : uint8_t {
 // a host can look for signals.
 class Scheduler final : private TaskRunner {
  public:
-  static constexpr int kMostWorkers = 4096;
+  static constexpr int kMostWorkers = kMostCpus;
 
   struct QueueOptions {
     int workers = 0;         // 0: one for each bit of the mask, or else each usable CPU
@@ -184,7 +185,7 @@ class Scheduler final : private TaskRunner {
   const unsigned generation_ = fork_generation();
   const std::function<void(TaskId)> call_skipped_;
   std::vector<std::unique_ptr<WorkerPool>> pools_;  // by queue
-  std::vector<std::thread> threads_;
+  std::vector<Thread> threads_;
   Window window_;
   Failures failures_;
   std::once_flag stopped_;

@@ -1,10 +1,10 @@
 // Lets threads sleep until a condition that other threads change becomes true.
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 
 #include "platform/clock.h"
+#include "platform/condition.h"
 
 namespace tensormap {
 
@@ -27,7 +27,7 @@ class Signal {
 
  private:
   std::mutex mutex_;
-  std::condition_variable changed_;
+  ConditionVariable changed_;
 };
 
 // A timeout that only keeps the deadline's arithmetic in range. Callers loop around it.

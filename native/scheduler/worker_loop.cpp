@@ -79,8 +79,7 @@ bool WorkerLoop::help(const std::function<bool()>& done, Instant deadline) {
       last_task = now_;
     } else {
       if (owes_wake_) wake_others();
-      now_ - last_task < 2 * kSpin ? std::this_thread::yield()
-                                   : std::this_thread::sleep_for(kHelperNap);
+      now_ - last_task < 2 * kSpin ? std::this_thread::yield() : sleep_for(kHelperNap);
       now_ = Clock::now();
     }
   }

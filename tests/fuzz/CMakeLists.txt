@@ -4,7 +4,7 @@ project(tensormap_fuzz LANGUAGES CXX)
 
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 file(GLOB sources CONFIGURE_DEPENDS ${root}/native/layout/*.cpp ${root}/native/map/*.cpp
-  ${root}/native/platform/pages.cpp)
+  ${root}/native/platform/linux/pages.cpp)
 foreach(name error guard map tensor view)
   list(APPEND sources ${root}/native/capi/${name}.cpp)
 endforeach()

@@ -10,6 +10,7 @@
 
 #include "check.h"
 #include "kernels/div_grad.h"
+#include "kernels/float_mode.h"
 #include "kernels/thread_pool.h"
 
 using namespace tensormap::kernels;
@@ -320,7 +321,10 @@ void rounding_mode_is_ignored_and_kept() {
 }  // namespace
 
 int main() {
+  const DefaultFloatMode mode;  // Windows starts x87 with 53 bits
   for (const Format& format : kFormats) {
+    // Apple's arm64 has no type for the definition. TENSORMAP_PORTABLE tests its code elsewhere.
+    if (format.dtype == DType::float64 && sizeof(Real) == sizeof(double)) continue;
     every_length(format);
     every_alignment(format);
     other_orders(format);

@@ -1,6 +1,8 @@
 // The scheduler through the C API: random programs against sequential order, and misuse.
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <barrier>
@@ -141,12 +143,14 @@ void misuse_is_refused() {
   CHECK(tm_runtime_submit(runtime, reenter, runtime, nullptr, 0, nullptr, 0) == TM_OK);
   CHECK(tm_runtime_wait(runtime) == TM_OK);
 
+#ifndef _WIN32  // which has no fork
   const pid_t child = fork();
   if (child == 0) {
     _exit(tm_runtime_wait(runtime) != TM_WRONG_STATE || tm_runtime_destroy(runtime) != TM_OK);
   }
   int status = 1;
   CHECK(waitpid(child, &status, 0) == child && status == 0);
+#endif
   CHECK(tm_runtime_destroy(runtime) == TM_OK);
 }
 

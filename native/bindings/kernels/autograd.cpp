@@ -37,7 +37,7 @@ void div_grad_for_autograd(nb::tuple tensors, int dtype, uintptr_t openmp, int t
     OpenMpTeam team(reinterpret_cast<OpenMpTeam::Parallel>(openmp), threads);
     return run_releasing_gil(call, team);
   }
-  PoolTeam team(std::vector<int>(std::clamp(threads, 1, kMaxCores), -1));
+  PoolTeam team(std::vector<int>(std::clamp(threads, 1, kMostCpus), -1));
   run_releasing_gil(call, team);
 }
 

@@ -29,7 +29,7 @@ std::vector<int> cores_of(nb::handle core_mask) {
   if (!rest) throw nb::python_error();
   const bool positive = rest > nb::int_(0);
   std::vector<int> cores;
-  for (int first = 0; positive && first < kMaxCores; first += 64) {
+  for (int first = 0; positive && first < kMostCpus; first += 64) {
     const uint64_t word = PyLong_AsUnsignedLongLongMask(rest.ptr());
     for (uint64_t bits = word; bits; bits &= bits - 1)
       cores.push_back(first + std::countr_zero(bits));
@@ -37,7 +37,7 @@ std::vector<int> cores_of(nb::handle core_mask) {
     if (PyObject_Not(rest.ptr())) return cores;
   }
   throw std::invalid_argument("div_grad: core_mask is " + std::string(nb::str(core_mask).c_str()) +
-                              ", but must be positive and below 2**" + std::to_string(kMaxCores));
+                              ", but must be positive and below 2**" + std::to_string(kMostCpus));
 }
 
 PoolTeam team_for(nb::handle core_mask, bool in_task) {

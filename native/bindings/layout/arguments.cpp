@@ -39,7 +39,7 @@ uint64_t to_unsigned(nb::handle value, const char* name) {
   }
   const nb::object integer = nb::steal(PyNumber_Index(value.ptr()));
   if (!integer.is_valid()) throw nb::python_error();
-  const uint64_t result = PyLong_AsUnsignedLong(integer.ptr());
+  const uint64_t result = PyLong_AsUnsignedLongLong(integer.ptr());
   if (result != UINT64_MAX || !PyErr_Occurred()) return result;
   PyErr_Clear();
   const std::string text = std::string(name) + " " + nb::repr(integer).c_str();

@@ -1,5 +1,7 @@
 #include "bindings/runtime/deferred_release.h"
 
+#include <thread>
+
 #include "bindings/runtime/host.h"
 
 namespace tensormap::bindings {
@@ -13,7 +15,7 @@ constexpr Duration kLongestWaitForSweep = std::chrono::milliseconds(200);
 }  // namespace
 
 void DeferredRelease::start() {
-  std::call_once(started_, [&] { thread_ = std::thread(&DeferredRelease::work, this); });
+  std::call_once(started_, [&] { thread_ = Thread([this] { work(); }); });
 }
 
 void DeferredRelease::hand_over(Task& task) {
@@ -48,7 +50,7 @@ void DeferredRelease::work() {
   NestingGuard::begin_task();
   while (!stopping_) {
     changed_.wait(kLongSleep, [&] { return waiting_ || stopping_; });
-    std::this_thread::sleep_for(kGrace);
+    sleep_for(kGrace);
     if (!waiting_) continue;
     const PyGILState_STATE state = park_at_exit(PyGILState_Ensure);
     sweep();

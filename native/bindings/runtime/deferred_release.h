@@ -2,10 +2,10 @@
 #pragma once
 
 #include <functional>
-#include <thread>
 #include <vector>
 
 #include "bindings/runtime/task.h"
+#include "platform/threads.h"
 #include "scheduler/signal.h"
 #include "scheduler/spin_lock.h"
 
@@ -41,7 +41,7 @@ class DeferredRelease {
   std::atomic<int> sweeps_{0};
   Signal changed_;
   std::once_flag started_;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace tensormap::bindings

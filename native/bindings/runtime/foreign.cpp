@@ -1,29 +1,19 @@
-// On x86-64 (System V) and AArch64, integers and pointers fill one bank of registers in order and
-// then the stack, floating-point values fill another, and the caller cleans up. So one prototype,
-// 16 words and 8 doubles, can call every function that takes no more of either. A float lies in
-// the low half of its register.
 #include "bindings/runtime/foreign.h"
 
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "bindings/runtime/host.h"
+#include "platform/foreign_call.h"
 
 namespace tensormap::bindings {
 namespace {
 
-#if defined(__x86_64__) || (defined(__aarch64__) && !defined(__APPLE__))
-constexpr size_t kWords = 16;
-#else
-constexpr size_t kWords = 8;  // Apple packs narrow arguments on the stack
-#endif
-constexpr size_t kDoubles = 8;
+using platform::ForeignArguments;
 
 // A C type. `kind` is NumPy's letter (b, i, u, f), or p for a pointer, or v for void.
 struct CType {
@@ -54,21 +44,23 @@ class ForeignCall final : public NativeCall {
       nb::raise_type_error("%s takes %zu arguments, but got %zu", function_.name.c_str(),
                            function_.parameters.size(), count);
     }
-    size_t words = 0, doubles = 0;
     for (size_t i = 0; i < count; ++i) {
       const CType& type = function_.parameters[i];
       const nb::object value = args[i];
-      if (type.kind == 'f') {
-        doubles_[doubles++] = floating(type, value, i);
+      if (type.kind != 'f') {
+        arguments_.add_integer(type.kind == 'p' ? pointer(type, value, i) : integer(type, value, i),
+                               type.size);
+      } else if (type.size == 8) {
+        arguments_.add_double(floating(value, i));
       } else {
-        words_[words++] = type.kind == 'p' ? pointer(type, value, i) : integer(type, value, i);
+        arguments_.add_float(static_cast<float>(floating(value, i)));
       }
     }
   }
 
   void run() override {
-    returned_ =
-        function_.result.kind == 'f' ? std::bit_cast<uint64_t>(call<double>()) : call<uint64_t>();
+    returned_ = function_.result.kind == 'f' ? arguments_.call_for_floating(function_.address)
+                                             : arguments_.call_for_integer(function_.address);
   }
 
   nb::object result() const override {
@@ -84,14 +76,6 @@ class ForeignCall final : public NativeCall {
   }
 
  private:
-  template <class Result>
-  Result call() const {
-    const auto invoke = [&](auto... values) {
-      return reinterpret_cast<Result (*)(decltype(values)...)>(function_.address)(values...);
-    };
-    return std::apply(invoke, std::tuple_cat(words_, doubles_));
-  }
-
   [[noreturn]] void refuse(PyObject* error, size_t index, const std::string& cause) const {
     PyErr_Format(error, "%s: argument %zu %s", function_.name.c_str(), index + 1, cause.c_str());
     throw nb::python_error();
@@ -107,11 +91,9 @@ class ForeignCall final : public NativeCall {
            PyArray_IsScalar(value.ptr(), Number) || PyArray_IsScalar(value.ptr(), Bool);
   }
 
-  double floating(const CType& type, nb::handle value, size_t index) const {
+  double floating(nb::handle value, size_t index) const {
     if (!is_number(value)) refuse(PyExc_TypeError, index, not_a("a number", value));
-    const auto number = static_cast<double>(nb::float_(value));
-    if (type.size == 8) return number;
-    return std::bit_cast<double>(uint64_t{std::bit_cast<uint32_t>(static_cast<float>(number))});
+    return static_cast<double>(nb::float_(value));
   }
 
   uint64_t integer(const CType& type, nb::handle value, size_t index) const {
@@ -151,8 +133,7 @@ class ForeignCall final : public NativeCall {
 
   const ForeignFunction& function_;
   std::vector<nb::object> held_;
-  std::array<uint64_t, kWords> words_{};
-  std::array<double, kDoubles> doubles_{};
+  ForeignArguments arguments_;
   uint64_t returned_ = 0;
 };
 
@@ -162,13 +143,18 @@ CType read_type(nb::handle type) {
 
 void construct(ForeignFunction* self, std::string name, uintptr_t address, nb::tuple result,
                nb::list parameters, nb::object as_array) {
+  if (platform::kConvention == platform::Convention::unknown) {
+    throw nb::type_error("native: C functions can be called only on x86-64 and 64-bit Arm");
+  }
   std::vector<CType> types;
   for (const nb::handle parameter : parameters) types.push_back(read_type(parameter));
   const size_t doubles = std::ranges::count(types, 'f', &CType::kind);
-  if (doubles > kDoubles || types.size() - doubles > kWords) {
+  if (doubles > ForeignArguments::kMostFloats ||
+      types.size() - doubles > ForeignArguments::kMostIntegers) {
     nb::raise_type_error(
         "native: %s takes %zu floating-point and %zu other arguments; the limits are %zu and %zu",
-        name.c_str(), doubles, types.size() - doubles, kDoubles, kWords);
+        name.c_str(), doubles, types.size() - doubles, ForeignArguments::kMostFloats,
+        ForeignArguments::kMostIntegers);
   }
   new (self) ForeignFunction{std::move(name), address, read_type(result), std::move(types),
                              std::move(as_array)};

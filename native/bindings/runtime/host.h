@@ -50,7 +50,7 @@ template <class Call>
 auto park_at_exit(Call call) {
   struct Guard {
     ~Guard() {
-      while (unwinding) std::this_thread::sleep_for(kLongSleep);
+      while (unwinding) sleep_for(kLongSleep);
     }
     bool unwinding = true;
   } guard;

@@ -69,7 +69,7 @@ void collect_exceptions(int watched, uint8_t& raised) {
   static_assert(FE_ALL_EXCEPT <= UINT8_MAX);
   const int flags = std::fetestexcept(watched);
   if (!flags) return;
-  std::atomic_ref(raised).fetch_or(static_cast<uint8_t>(flags), std::memory_order_relaxed);
+  __atomic_fetch_or(&raised, flags, __ATOMIC_RELAXED);  // Apple's library got atomic_ref in 2025
   std::feclearexcept(flags);
 }
 

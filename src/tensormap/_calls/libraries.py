@@ -230,7 +230,7 @@ _NEVER_CLAIMED = _words(
 
 
 def _is_library_file(file: str) -> bool:
-    installed = file.startswith(_library_folders()) or file.startswith("<frozen ")
+    installed = os.path.normcase(file).startswith(_library_folders()) or file.startswith("<frozen ")
     return installed and not file.startswith(tuple(_claimed))
 
 
@@ -239,5 +239,6 @@ def _library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = {paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")}
     folders.update(site.getsitepackages(), [os.path.dirname(os.path.dirname(__file__))])
+    folders -= {sys.prefix, sys.base_prefix}  # Windows lists them, and programs may live there
     folders.update(p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages"))
-    return tuple(os.path.join(folder, "") for folder in folders)
+    return tuple(os.path.normcase(os.path.join(folder, "")) for folder in folders)

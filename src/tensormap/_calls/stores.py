@@ -17,10 +17,12 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from hashlib import blake2b
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tensormap._layout import Region
 from tensormap._native.calls import In
+from tensormap._platform import real_path
 
 STORE_TILE = 2**63 - 2  # keeps these regions apart from a user's, and from objects' identities
 _WHOLE = 2**62
@@ -194,11 +196,11 @@ def _zarr_parts(node: Any) -> list[Any]:
 
 
 def _resolved(place: Place) -> Place:
-    return _folder(os.sep.join(("", *place.path))) if place.kind == "folder" else place
+    return _folder(Path(*place.path)) if place.kind == "folder" else place
 
 
 def _folder(path: str | os.PathLike[str]) -> Place:
-    return Place("folder", "folders", ()).below(os.path.realpath(path))
+    return Place("folder", "folders", Path(real_path(path)).parts)
 
 
 def _route_as_spelled(node: Any) -> Route:

@@ -2,7 +2,6 @@
 
 import argparse
 import platform
-import shlex
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 from tensormap import _native
 from tensormap._kernels import instruction_set
 from tensormap._native.runtime import usable_cpus
+from tensormap._platform import RUNS_DSP_PROGRAMS, join_words, run_path_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,14 +20,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dsp", action="store_true", help="with --cflags or --libs: for unedited DSP programs"
     )
     parser.add_argument("--cmake-dir", action="store_true", help="print the CMake package's folder")
+    parser.add_argument(
+        "--lib-dir", action="store_true", help="print the library's folder, for PATH on Windows"
+    )
 
 
 def main(args: argparse.Namespace) -> int:
     # Beside the extension: in an editable install the Python source is somewhere else.
     root = Path(_native.__file__).parent
-    cflags = [f"-I{root / 'include'}"]
-    libs = [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}", "-ltensormap"]
+    lib = root / "lib"
+    # With forward slashes on Windows too, which its compilers take and no shell removes.
+    cflags = [f"-I{root.as_posix()}/include"]
+    libs = [f"-L{lib.as_posix()}", *run_path_flags(lib), "-ltensormap"]
     if args.dsp:
+        if not RUNS_DSP_PROGRAMS:
+            print(
+                "tensormap: --dsp works only on Linux, since it needs fork and memory at the "
+                "chip's addresses; the kernels and tm_launch work here without it",
+                file=sys.stderr,
+            )
+            return 2
         if not (args.cflags or args.libs):
             print("tensormap: --dsp needs --cflags, --libs or both", file=sys.stderr)
             return 2
@@ -35,10 +47,12 @@ def main(args: argparse.Namespace) -> int:
         libs += ["-lm", "-Wl,--wrap=main"]
     flags = cflags * args.cflags + libs * args.libs
     if flags:
-        print(shlex.join(flags))
+        print(join_words(flags))
     if args.cmake_dir:
-        print(root / "lib" / "cmake" / "tensormap")
-    return 0 if flags or args.cmake_dir else _describe()
+        print(lib / "cmake" / "tensormap")
+    if args.lib_dir:
+        print(lib)
+    return 0 if flags or args.cmake_dir or args.lib_dir else _describe()
 
 
 def _describe() -> int:

@@ -1,46 +1,27 @@
 """The views that the extension cannot read alone: file mappings, torch tensors and DLPack."""
 
 import mmap
-import os
 import zlib
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from tensormap._layout.geometry import Ints
 from tensormap._layout.storage import DEVICE, HOST, LOGICAL
+from tensormap._platform import backing_of
+from tensormap._platform.backing import Backing
 
 Part = tuple[tuple[int, int, int], int, int, Ints, Ints]  # a storage and a geometry
 
 
-class _Mapping(NamedTuple):
-    addresses: range
-    inode: int  # 0 if there is no file
-    device: int
-    shift: int  # a byte's place in the file, less its address
-
-
-_mappings: WeakKeyDictionary[mmap.mmap, _Mapping] = WeakKeyDictionary()
+_mappings: WeakKeyDictionary[mmap.mmap, Backing] = WeakKeyDictionary()
 
 
 def file_behind(mapping: mmap.mmap, address: int) -> tuple[int, int, int] | None:
     """The (inode, device, offset) of the byte at `address` of `mapping`, if it is in a file."""
     known = _mappings.get(mapping)
     if known is None or address not in known.addresses:  # resize() may have moved it
-        known = _mappings[mapping] = _find_mapping(address)
+        known = _mappings[mapping] = backing_of(mapping, address)
     return (known.inode, known.device, address + known.shift) if known.inode else None
-
-
-def _find_mapping(address: int) -> _Mapping:
-    # The kernel's table, unlike a path, is right for files that were renamed, linked or deleted.
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        start, _, rest = line.partition(b"-")
-        addresses = range(int(start, 16), int(rest[: rest.index(b" ")], 16))
-        if address in addresses:
-            _, _, offset, device, inode = line.split()[:5]
-            number = os.makedev(*(int(half, 16) for half in device.split(b":")))
-            return _Mapping(addresses, int(inode), number, int(offset, 16) - addresses.start)
-    return _Mapping(range(0), 0, 0, 0)
 
 
 # DLPack's numbers, so that a tensor and its export meet. Other devices get one from their name.

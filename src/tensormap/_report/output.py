@@ -28,12 +28,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     path = os.fsdecode(path)  # refuses a number, which `open` would take for a descriptor and close
     with _naming(path):
         if _is_stream(path):
-            with open(path, "w", encoding="utf-8") as file:
+            with open(path, "w", encoding="utf-8", newline="\n") as file:
                 yield file
             return
         draft, target = _create_draft(path)
         try:
-            with open(draft, "w", encoding="utf-8") as file:
+            with open(draft, "w", encoding="utf-8", newline="\n") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -52,7 +52,7 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
 def _create_draft(path: str | os.PathLike[str]) -> tuple[Path, Path]:
     """An empty file beside the target, and the target, which is where any link points."""
     target = Path(os.path.realpath(path))
-    if target.is_dir() or os.fspath(path).endswith(os.sep):
+    if target.is_dir() or os.fspath(path).endswith((os.sep, "/")):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
     with suppress(FileNotFoundError):
         os.close(os.open(target, os.O_WRONLY))  # a rename would get round a read-only file

@@ -67,9 +67,10 @@ class Runner:
 
     def _pass_input(self, pipe: IO[bytes]) -> None:
         """Bit by bit, since our input may never end."""
-        with suppress(OSError), pipe, self._input.open("ab", buffering=0) as copy:
+        with suppress(OSError), pipe:
             while chunk := os.read(sys.stdin.fileno(), 4096):
-                copy.write(chunk)
+                with self._input.open("ab") as copy:  # Windows deletes no file that is open
+                    copy.write(chunk)
                 pipe.write(chunk)
 
 

@@ -102,7 +102,7 @@ def _mode(archive: Any) -> str:
 def _absolute(array: Any, route: Route) -> StorePath:
     place, archives = route.place, _archives(route)
     if place.kind == "folder":
-        return StorePath(LocalStore(os.sep.join(("", *place.path)), read_only=array.read_only))
+        return StorePath(LocalStore(os.path.join(*place.path), read_only=array.read_only))
     if place.kind != "archive" or len(archives) > 1:
         return StorePath(array.store, array.path)
     (archive,) = archives

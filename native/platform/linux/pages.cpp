@@ -1,20 +1,15 @@
 #include "platform/pages.h"
 
-#include <cstdint>
-
-#ifdef __linux__
 #include <sys/mman.h>
 #include <unistd.h>
-#endif
+
+#include <cstdint>
 
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
 
 namespace tensormap::platform {
-
-#ifdef __linux__
-
 namespace {
 
 uintptr_t page_size() { return sysconf(_SC_PAGESIZE); }
@@ -36,13 +31,6 @@ void advise_huge_pages(void* data, size_t bytes) {
   const uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) / page_size() * page_size();
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 }
-
-#else
-
-bool is_resident(const void*) { return true; }
-void advise_huge_pages(void*, size_t) {}
-
-#endif
 
 void trim_heap() {
 #ifdef __GLIBC__

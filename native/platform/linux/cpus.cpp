@@ -42,43 +42,40 @@ int cgroup_quota() {
   return cpus;
 }
 
+// The system refuses a set that is too small for the machine, and a cpu_set_t holds 1,024 CPUs.
+class CpuSet {
+ public:
+  bool read(pid_t thread) { return sched_getaffinity(thread, sizeof sets_, sets_) == 0; }
+  bool apply() const { return sched_setaffinity(0, sizeof sets_, sets_) == 0; }
+
+  int count() const { return CPU_COUNT_S(sizeof sets_, sets_); }
+  bool has(int cpu) const { return CPU_ISSET_S(cpu, sizeof sets_, sets_); }
+  void add(int cpu) { CPU_SET_S(cpu, sizeof sets_, sets_); }
+
+ private:
+  cpu_set_t sets_[kMostCpus / CPU_SETSIZE] = {};
+};
+
 }  // namespace
 
 int usable_cpus() {
-  int cpus = static_cast<int>(std::thread::hardware_concurrency());
-#ifdef __linux__
-  if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) cpus = CPU_COUNT(&set);
-#endif
-  return std::max(1, std::min(cpus, cgroup_quota()));
+  CpuSet allowed;
+  const int cpus = allowed.read(0) ? allowed.count() : std::thread::hardware_concurrency();
+  return std::clamp(std::min(cpus, cgroup_quota()), 1, kMostCpus);
 }
 
-bool pin_to_cpu([[maybe_unused]] int cpu) {
-#ifdef __linux__
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof set, &set) != 0 || !CPU_ISSET(cpu, &set)) return false;
-  CPU_ZERO(&set);
-  CPU_SET(cpu, &set);
-  return sched_setaffinity(0, sizeof set, &set) == 0;
-#else
-  return false;
-#endif
+bool pin_to_cpu(int cpu) {
+  CpuSet allowed, one;
+  if (!allowed.read(0) || !allowed.has(cpu)) return false;
+  one.add(cpu);
+  return one.apply();
 }
 
 void move_to_cpu(int cpu) {
-#ifdef __linux__
-  if (cpu_set_t set; sched_getaffinity(getpid(), sizeof set, &set) == 0) {
-    sched_setaffinity(0, sizeof set, &set);
-  }
-#endif
+  if (CpuSet of_process; of_process.read(getpid())) of_process.apply();
   if (cpu >= 0) pin_to_cpu(cpu);
 }
 
-int current_cpu() {
-#ifdef __linux__
-  return sched_getcpu();
-#else
-  return -1;
-#endif
-}
+int current_cpu() { return sched_getcpu(); }
 
 }  // namespace tensormap

@@ -1,5 +1,6 @@
 #include "platform/processes.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -47,16 +48,26 @@ void* map_at(uintptr_t address, size_t bytes, bool shared) {
   throw std::system_error(EADDRINUSE, std::generic_category(), text);
 }
 
-SharedMonitor::SharedMonitor() {
+struct SharedMonitor::State {
+  pthread_mutex_t mutex;
+  pthread_cond_t changed;
+};
+
+SharedMonitor::SharedMonitor() : state_(static_cast<State*>(map_shared(sizeof(State)))) {
   pthread_mutexattr_t for_mutex;
   pthread_mutexattr_init(&for_mutex);
   pthread_mutexattr_setpshared(&for_mutex, PTHREAD_PROCESS_SHARED);
-  pthread_mutex_init(&mutex_, &for_mutex);
+  pthread_mutex_init(&state_->mutex, &for_mutex);
   pthread_condattr_t for_condition;
   pthread_condattr_init(&for_condition);
   pthread_condattr_setpshared(&for_condition, PTHREAD_PROCESS_SHARED);
-  pthread_cond_init(&changed_, &for_condition);
+  pthread_cond_init(&state_->changed, &for_condition);
 }
+
+void SharedMonitor::lock() { pthread_mutex_lock(&state_->mutex); }
+void SharedMonitor::unlock() { pthread_mutex_unlock(&state_->mutex); }
+void SharedMonitor::wait() { pthread_cond_wait(&state_->changed, &state_->mutex); }
+void SharedMonitor::notify_all() { pthread_cond_broadcast(&state_->changed); }
 
 void run_in_children(int count, const std::function<int(int)>& body,
                      const std::function<void(const ChildEnd&)>& ended) {
