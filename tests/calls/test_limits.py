@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PROGRAM = """
-import resource, threading, types, warnings, numpy as np, tensormap as tm
+import sys, threading, types, warnings, numpy as np, tensormap as tm
 
 def nested(wrap, depth, value):
     for _ in range(depth):
@@ -24,8 +24,10 @@ def chain_of_closures(x):
 a, gate = np.zeros(4), threading.Event()
 address = a.ctypes.data
 value = {value}
-used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_DATA, (used + (512 << 20),) * 2)
+if sys.platform == "linux":
+    import resource
+    used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (used + (512 << 20),) * 2)
 with warnings.catch_warnings(record=True, action="always") as caught, tm.Runtime(2) as rt:
     rt.submit(lambda x: (gate.wait({patience}), x.fill(1)), a)
     try:

@@ -3,6 +3,7 @@
 import pytest
 from capi.building import ROOT, attempt, compile_c, run
 
+pytestmark = pytest.mark.needs("dsp")
 EXAMPLES = ROOT / "examples/c/dsp"
 
 # The private example's parameters, and then whatever each argument names.

@@ -6,7 +6,24 @@ import shlex
 from pathlib import Path
 
 import pytest
-from capi.building import CC, CXX, ROOT, STRICT, compile_c, info, installed, run
+from capi.building import (
+    CC,
+    CXX,
+    LIBRARY,
+    ROOT,
+    STRICT,
+    attempt,
+    build_with_cmake,
+    compile_c,
+    executable,
+    exports_of,
+    imports_of,
+    info,
+    installed,
+    run,
+    run_built,
+)
+from systems import LINUX, WINDOWS
 
 EXAMPLES = sorted((ROOT / "examples" / "c").glob("*.c"))
 FIRST_HEADERS = Path(__file__).parent / "release_0_1"  # as released; never change them
@@ -41,9 +58,8 @@ SYMBOLS = {
 
 
 def check_example(program):
-    # No LD_LIBRARY_PATH: the rpath must be enough.
-    output = run(program, env={})
-    assert output == MAP_OUTPUT if program.name == "map" else output
+    output = run_built(program)
+    assert output == MAP_OUTPUT if program.stem == "map" else output
 
 
 @pytest.mark.parametrize("source", EXAMPLES, ids=lambda path: path.name)
@@ -53,7 +69,7 @@ def test_examples_build_with_the_printed_flags(source, tmp_path):
 
 @pytest.mark.parametrize("name", ["map", "runtime", "div_grad_private", "div_grad_shared"])
 def test_programs_built_with_the_first_releases_headers_run(name, tmp_path):
-    source, program = ROOT / f"examples/c/{name}.c", tmp_path / name
+    source, program = ROOT / f"examples/c/{name}.c", executable(tmp_path / name)
     run(*CC, source, f"-I{FIRST_HEADERS}", *shlex.split(info("--libs")), "-o", program)
     check_example(program)
 
@@ -74,45 +90,47 @@ def test_the_first_releases_structs_keep_their_layout(tmp_path):
     ]
     lines += ["int main(void) {", *(f'printf("{v} %d\\n", (int){v});' for v in values), "}\n"]
     (tmp_path / "main.c").write_text("\n".join(lines))
-    run(*CC, tmp_path / "main.c", f"-I{FIRST_HEADERS}", "-o", tmp_path / "first")
-    assert run(compile_c(tmp_path / "main.c", tmp_path / "now")) == run(tmp_path / "first")
+    run(
+        *CC,
+        tmp_path / "main.c",
+        f"-I{FIRST_HEADERS}",
+        "-o",
+        first := executable(tmp_path / "first"),
+    )
+    assert run(compile_c(tmp_path / "main.c", tmp_path / "now")) == run(first)
 
 
 def test_examples_build_with_cmake(tmp_path):
-    lines = ["cmake_minimum_required(VERSION 3.15)", "project(examples C)"]
-    lines += ["find_package(tensormap 0.1 CONFIG REQUIRED)"]
+    lines = ["project(examples C)", "find_package(tensormap 0.1 CONFIG REQUIRED)"]
     for source in EXAMPLES:
-        lines += [f'add_executable({source.stem} "{source}")']
+        lines += [f'add_executable({source.stem} "{source.as_posix()}")']
         lines += [f"target_link_libraries({source.stem} PRIVATE tensormap::tensormap)"]
-    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
-    build = tmp_path / "build"
-    run("cmake", "-S", tmp_path, "-B", build, f"-Dtensormap_DIR={info('--cmake-dir')}")
-    run("cmake", "--build", build)
+    build = build_with_cmake(tmp_path, lines)
     for source in EXAMPLES:
-        check_example(build / source.stem)
+        check_example(executable(build / source.stem))
 
 
 @pytest.mark.parametrize(
     "line",
     [
         "find_package(tensormap 0.1 CONFIG REQUIRED)",
-        f'set(TENSORMAP_MAP_ONLY ON)\nadd_subdirectory("{ROOT}" tensormap)',
+        f'set(TENSORMAP_MAP_ONLY ON)\nadd_subdirectory("{ROOT.as_posix()}" tensormap)',
     ],
     ids=["find_package", "add_subdirectory"],
 )
 def test_the_map_embeds_in_a_c_project_with_no_threads(line, tmp_path):
-    lines = ["cmake_minimum_required(VERSION 3.15)", "project(embedded C)", line]
-    lines += [f'add_executable(map "{ROOT}/examples/c/map.c")']
+    lines = [
+        "project(embedded C)",
+        line,
+        f'add_executable(map "{ROOT.as_posix()}/examples/c/map.c")',
+    ]
     lines += ["target_link_libraries(map PRIVATE tensormap::map)"]
-    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
-    build = tmp_path / "build"
-    options = f"-Dtensormap_DIR={info('--cmake-dir')}", "-DCMAKE_BUILD_TYPE=None"
-    options += "-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"  # only to be quick
-    run("cmake", "-S", tmp_path, "-B", build, *options)
-    run("cmake", "--build", build)
-    check_example(build / "map")
-    needed = run("nm", "--dynamic", "--undefined-only", build / "map")
-    assert not re.search(r"thread| tm_", needed.replace("single_threaded", ""))
+    options = "-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"  # only to be quick
+    program = executable(build_with_cmake(tmp_path, lines, *options) / "map")
+    check_example(program)
+    # Zig links its C++ library into the program, which on Windows asks about the current thread.
+    unwanted = r"^tm_|beginthread|CreateThread" if WINDOWS else r"^tm_|(?<!single_)thread"
+    assert not [name for name in imports_of(program) if re.search(unwanted, name)]
 
 
 def test_the_manuals_programs_build_and_run(tmp_path):
@@ -125,15 +143,28 @@ def test_the_manuals_programs_build_and_run(tmp_path):
 
 
 @pytest.mark.parametrize("compiler", [[*CC, "-xc", "-std=c99"], [*CXX, "-xc++", "-std=c++11"]])
-def test_each_header_stands_alone(compiler):
+def test_each_header_stands_alone(compiler, tmp_path):
     headers = installed("include/tensormap/*.h")
     assert [path.name for path in headers] == sorted(os.listdir(ROOT / "include/tensormap"))
-    run(*compiler, *STRICT, "-fsyntax-only", *shlex.split(info("--cflags")), *headers)
+    for header in headers:
+        (source := tmp_path / "source").write_text(f"#include <tensormap/{header.name}>\n")
+        done = attempt(
+            *compiler,
+            *STRICT,
+            *shlex.split(info("--cflags")),
+            "-c",
+            source,
+            "-o",
+            tmp_path / "source.o",
+        )
+        if header.name == "dsp.h" and not LINUX:
+            assert "runs only on Linux" in done.stderr
+        else:
+            assert done.returncode == 0, done.stderr
 
 
 def test_the_library_exports_what_the_headers_declare_and_no_more():
-    (library,) = installed("lib/libtensormap.so")
+    (library,) = installed(f"lib/{LIBRARY}")
     text = "".join(path.read_text() for path in installed("include/tensormap/*.h"))
     assert set(re.findall(r"^TM_API [^(]*?(\w+)\(", text, re.M)) == SYMBOLS
-    listing = run("nm", "--dynamic", "--defined-only", library)
-    assert {line.split()[-1] for line in listing.splitlines()} == SYMBOLS
+    assert exports_of(library) == SYMBOLS

@@ -6,7 +6,7 @@ import random
 import re
 
 import pytest
-from capi.building import installed
+from capi.building import LIBRARY, installed
 from layout.elements import METHODS
 
 import tensormap as tm
@@ -25,7 +25,7 @@ def c():
         text = re.sub(r"#ifdef __cplusplus.*?#endif", "", header.read_text(), flags=re.S)
         text = re.sub(r"^static inline.*?^}", "", text, flags=re.S | re.M)
         ffi.cdef(re.sub(r"^#(?!define \w+ \d).*|^TM_API ", "", text, flags=re.M))
-    return Library(ffi, ffi.dlopen(str(installed("lib/libtensormap.so")[0])))
+    return Library(ffi, ffi.dlopen(str(installed(f"lib/{LIBRARY}")[0])))
 
 
 class Refused(Exception):

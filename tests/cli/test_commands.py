@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from systems import LINUX
 
 import tensormap as tm
 from tensormap._cli import demo, diffusion, division_layer, main
@@ -25,6 +26,12 @@ def test_info():
     with tm.Runtime() as rt:
         assert (fields["version"], fields["cores"]) == (tm.__version__, str(rt.workers))
     assert "instruction set  baseline" in tensormap("info", TENSORMAP_ISA="baseline").stdout
+
+
+def test_dsp_flags_exist_on_linux_alone():
+    result = tensormap("info", "--cflags", "--dsp")
+    assert (result.returncode, "dsp.h" in result.stdout) == ((0, True) if LINUX else (2, False))
+    assert ("--dsp works only on Linux" in result.stderr) != LINUX
 
 
 @pytest.mark.parametrize("command", ["info", "demo"])

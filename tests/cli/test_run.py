@@ -97,8 +97,7 @@ def test_ctrl_c_cancels_the_rest_and_still_writes(run, written):
 
 def test_several_runtimes_a_late_thread_and_a_fork(run, written):
     script = WORK + (
-        "if not os.fork(): sys.exit()\n"
-        "os.wait()\n"
+        "if hasattr(os, 'fork'): os.wait() if os.fork() else sys.exit()\n"
         "b = np.ones(9); rt = tm.Runtime(); rt.submit(np.max, tm.In(b))\n"
         "threading.Timer(0.2, work, [rt]).start()"
     )

@@ -57,5 +57,5 @@ def kill_a_worker(client, everyone=False):
     assert ranked[0].nbytes
     doomed = [worker.address for worker in (ranked if everyone else ranked[:1])]
     for process in client.run(os.getpid, workers=doomed).values():
-        os.kill(process, signal.SIGKILL)
+        os.kill(process, getattr(signal, "SIGKILL", signal.SIGTERM))  # on Windows that kills
     until(lambda: not any(address in workers for address in doomed))

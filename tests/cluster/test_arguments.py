@@ -5,6 +5,7 @@ import asyncio
 import collections
 import dataclasses
 import gc
+import os
 import random
 import subprocess
 import sys
@@ -414,13 +415,16 @@ if __name__ == "__main__":
     with DaskRuntime() as rt:
         outer(a)
         total = rt.submit(np.sum, tm.In(a))
-        if not (child := os.fork()):
+        if not hasattr(os, "fork"):
+            pass
+        elif not (child := os.fork()):
             try:
                 rt.wait()
             except RuntimeError as error:
                 print(error, flush=True)
             os._exit(0)
-        os.waitpid(child, 0)
+        else:
+            os.waitpid(child, 0)
     print(total.result(), rt.client.status)
 """
 
@@ -435,7 +439,5 @@ def test_a_script_with_no_main_guard_is_told_so(tmp_path):
 def test_a_script_with_its_own_cluster_and_a_fork(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100)
-    assert run.stdout.splitlines() == [
-        "wait: this runtime belongs to the process before the fork",
-        "2.0 closed",
-    ], run.stderr
+    in_child = ["wait: this runtime belongs to the process before the fork"] * hasattr(os, "fork")
+    assert run.stdout.splitlines() == [*in_child, "2.0 closed"], run.stderr

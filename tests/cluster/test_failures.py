@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from cluster.local import Gate, bytes_held, until
 from distributed import Client, KilledWorker
+from systems import press_ctrl_c
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime
@@ -163,7 +164,7 @@ def test_ctrl_c_cancels_what_is_unfinished_and_the_runtime_goes_on(rt, gate):
     first.result()
     rt.submit(gate, a)
     queued = [rt.submit(np.add, a, 1, out=a) for _ in range(200)]
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.2, press_ctrl_c).start()
     with pytest.raises(KeyboardInterrupt):
         rt.wait()
     assert all(future.cancelled() for future in queued)

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from kernels.decimal_oracle import check_float64
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
+LONG_DOUBLE_IS_WIDE = np.finfo(np.longdouble).maxexp > 4096  # not on Windows or Apple's arm64
 NEEDS = [(True, True), (True, False), (False, True)]
 
 
@@ -101,6 +103,10 @@ def check(gradients, dy, x1, x2, needs=(True, True)):
         if got is None:
             continue
         assert (got.dtype, got.shape) == (dtype, x.shape)
+        if dtype == np.float64 and not LONG_DOUBLE_IS_WIDE:
+            check_float64(np.asarray(got), index, dy, x1, x2)
+            if index == 1 or x.size != dy.size:
+                continue
         term = np.asarray(term)
         exact = sum_to(term, x.shape)
         if x.size != dy.size:

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from kernels.decimal_oracle import check_float64
 from kernels.oracle import (
     NEEDS,
     PATTERNS,
@@ -82,6 +83,15 @@ def test_every_16_bit_value_is_divided_and_rounded_right(name):
 def test_hard_cases(name, dy, x1, x2, expected):
     _, dx2 = tm.div_grad(*(np.array(value, name) for value in (dy, x1, x2)))
     assert float(dx2) == pytest.approx(expected, rel=2 * float(np.finfo(name).eps), abs=0)
+
+
+@pytest.mark.parametrize("shapes", [((301,), (301,)), ((37, 1), (1, 53)), ((40, 3), (3,))])
+def test_float64_in_decimal_arithmetic_too(shapes):
+    arrays = inputs(*shapes, np.float64, few_extremes)
+    for index, gradient in enumerate(tm.div_grad(*arrays)):
+        check_float64(gradient, index, *arrays)
+        with np.errstate(over="ignore"), pytest.raises(AssertionError):
+            check_float64(gradient * (1 + 1e-13), index, *arrays)
 
 
 def test_float16_sum_does_not_stall():

@@ -58,6 +58,7 @@ def test_memory_is_reused_only_after_its_array_is_gone():
         alive = [entry for entry in alive if rng.random() < 0.6]
 
 
+@pytest.mark.needs("page faults")
 def test_a_loop_takes_no_page_faults():
     resource = pytest.importorskip("resource")
     dy = np.ones((512, 512), np.float32)

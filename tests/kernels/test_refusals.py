@@ -42,7 +42,7 @@ BAD_VALUES = {
     "accumulate=True needs out": lambda a, b: {"out": None, "accumulate": True},
     "core_mask is 0": lambda a, b: {"core_mask": 0},
     "core_mask is -1": lambda a, b: {"core_mask": -1},
-    "below 2**1024": lambda a, b: {"core_mask": 2**1024},
+    "below 2**8192": lambda a, b: {"core_mask": 2**8192},
 }
 BAD_TYPES = {
     "x1 has dtype float64, but dy has float32": lambda a, b: {"x1": ones(4, 3, dtype="d")},

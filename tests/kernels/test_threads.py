@@ -1,18 +1,19 @@
 """Callers on many threads, forks, and what the kernel's own threads may change."""
 
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from kernels.oracle import assert_same_bits, inputs
+from systems import IMPORT, thread_cpus
 
 import tensormap as tm
 
 
 def run_script(script):
-    header = "import os, signal, threading, numpy as np, tensormap as tm\n"
+    header = IMPORT + "import os, signal, threading, numpy as np, tensormap as tm\n"
     done = subprocess.run(
         [sys.executable, "-c", header + script], capture_output=True, text=True, timeout=60
     )
@@ -32,6 +33,7 @@ def test_calls_from_many_threads_at_once():
         list(pool.map(call_repeatedly, range(6)))
 
 
+@pytest.mark.needs("fork")
 def test_a_child_forked_in_mid_call_has_threads_of_its_own():
     script = """
 dy = np.ones((512, 512), np.float32)
@@ -49,7 +51,7 @@ statuses = set()
 for _ in range(10):
     if (pid := os.fork()) == 0:
         signal.alarm(20)
-        os._exit(0 if right() and len(os.listdir("/proc/self/task")) >= 3 else 1)
+        os._exit(0 if right() and thread_count() >= 3 else 1)
     statuses.add(os.waitpid(pid, 0)[1])
 stop.set()
 thread.join()
@@ -62,15 +64,15 @@ def test_a_mask_gets_a_thread_for_each_bit():
     script = """
 dy = np.ones(2**20, np.float32)
 tm.div_grad(dy[:4], dy[:4], dy[:4])
-before = len(os.listdir("/proc/self/task"))
+before = thread_count()
 for mask in 0b100, 0b101, 0xFF, 0b11:
     tm.div_grad(dy, dy, dy, core_mask=mask)
-    print(len(os.listdir("/proc/self/task")) - before, end=" ")
+    print(thread_count() - before, end=" ")
 """
     assert run_script(script).split() == ["0", "1", "7", "7"]
 
 
 def test_the_caller_stays_on_its_cpus():
-    before = os.sched_getaffinity(0)
+    before = thread_cpus()
     tm.div_grad(*inputs((200_000,), (), np.float32), core_mask=0b110)
-    assert os.sched_getaffinity(0) == before
+    assert thread_cpus() == before

@@ -6,10 +6,12 @@ import gc
 import mmap
 import os
 import weakref
+from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from systems import WINDOWS
 
 import tensormap as tm
 
@@ -132,7 +134,8 @@ def test_mappings_of_one_file_conflict_by_their_place_in_it(tmp_path):
     whole = np.memmap(path, np.int32, "w+", shape=50_000)
     os.link(path, link)
     tail = np.memmap(link, np.int32, "r+", offset=4 * 20_001)
-    path.unlink()
+    if not WINDOWS:  # which deletes no file that is mapped
+        path.unlink()
     element = tail[7:8]
     views = element, np.asarray(element), memoryview(element), as_strided(element)
     for view in (*views, tm.LogicalTensor.of(tail)[7], tail[7::-1][:1]):
@@ -148,6 +151,18 @@ def test_mappings_of_one_file_conflict_by_their_place_in_it(tmp_path):
     deps.add_task(0, writes=[tail])
     assert deps.add_task(1, reads=[whole[:20_001]]) == []
     assert deps.add_task(2, reads=[whole[:20_002]]) == [0]
+
+
+def test_shared_memory_meets_itself_when_opened_again():
+    first, other = (SharedMemory(create=True, size=4096) for _ in range(2))
+    again = SharedMemory(first.name)
+    try:
+        assert tm.overlaps(first.buf[:9], again.buf[8:])
+        assert not tm.overlaps(first.buf[:8], again.buf[8:])
+        assert not tm.overlaps(first.buf, other.buf)
+    finally:
+        first.unlink()
+        other.unlink()
 
 
 def test_anonymous_mappings_are_apart():

@@ -245,6 +245,7 @@ def test_threads_may_share_a_map():
     assert len(deps) == 1 + 4 * 2 * 500
 
 
+@pytest.mark.needs("memory limits")
 def test_a_capacity_that_the_system_refuses_is_named():
     script = (
         "import resource, tensormap as tm\n"

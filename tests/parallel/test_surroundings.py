@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from parallel.generated import assert_same, define
+from systems import IMPORT
 
 import tensormap as tm
 
@@ -32,7 +33,7 @@ def grid(seed=0, size=400):
 
 def run_script(tmp_path, text, *command):
     script = tmp_path / "script.py"
-    script.write_text("import numpy as np, tensormap as tm\n" + textwrap.dedent(text))
+    script.write_text(IMPORT + "import numpy as np, tensormap as tm\n" + textwrap.dedent(text))
     result = subprocess.run(
         [sys.executable, *command, script], capture_output=True, text=True, timeout=100
     )
@@ -121,6 +122,7 @@ def test_the_report_has_its_tiles_by_line(tmp_path):
     assert "np.sqrt(b[1:-1]) + 1" in report.read_text()
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_child_has_workers_of_its_own(tmp_path):
     script = """
         import os, signal
@@ -159,13 +161,13 @@ def test_signal_handlers_and_ctrl_c_see_whole_statements(tmp_path):
             seen.append(a[0])
             if len(seen) % 3 == 0:
                 raise KeyboardInterrupt
-            signal.setitimer(signal.ITIMER_REAL, 0.003)
+            set_alarm(0.003)
 
         a, b, seen = np.zeros(200_000), np.full(200_000, -1.0), []
-        signal.signal(signal.SIGALRM, handler)
+        signal.signal(ALARM, handler)
         for _ in range(10):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.02)
+                set_alarm(0.02)
                 forever(a, b)
             except KeyboardInterrupt:
                 check()

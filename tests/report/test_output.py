@@ -26,16 +26,19 @@ def test_an_interrupted_write_leaves_the_old_file_and_no_draft(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.needs("symbolic links")
 def test_a_link_and_the_permissions_survive(tmp_path):
     path, link = tmp_path / "real", tmp_path / "link"
     path.touch(mode=0o600)
+    mode = path.stat().st_mode
     link.symlink_to(path)
     with replacing(link) as file:
         file.write("new")
     assert link.is_symlink()
-    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+    assert (path.read_text(), path.stat().st_mode) == ("new", mode)
 
 
+@pytest.mark.needs("named pipes")
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     pipe = tmp_path / "pipe"
     os.mkfifo(pipe)
@@ -57,9 +60,10 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     ],
 )
 def test_a_bad_path_is_named(write, name, kind, cause, tmp_path):
+    path = f"{tmp_path}/{name}"
     with pytest.raises(kind) as caught:
-        write(f"{tmp_path}/{name}")
-    assert str(caught.value) == f"cannot write '{tmp_path}/{name}': {cause}"
+        write(path)
+    assert str(caught.value) == f"cannot write {path!r}: {cause}"
     assert list(tmp_path.iterdir()) == []
 
 

@@ -4,6 +4,7 @@ import textwrap
 import threading
 
 import pytest
+from systems import IMPORT
 
 import tensormap as tm
 
@@ -32,7 +33,8 @@ def script():
     """Runs a program in a new interpreter."""
 
     def run(source):
-        source = "import os, sys, time, numpy as np, tensormap as tm\n" + textwrap.dedent(source)
+        header = IMPORT + "import os, sys, time, numpy as np, tensormap as tm\n"
+        source = header + textwrap.dedent(source)
         command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", source]
         return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
 

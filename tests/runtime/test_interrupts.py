@@ -154,12 +154,12 @@ def test_ctrl_c_ends_an_endless_loop_of_replays(script):
         with tm.capture() as g:
             for i in range(6): g.submit(np.add, a[i // 2 :], 1, out=a[i // 2 :])
         def interrupt(*_): raise KeyboardInterrupt
-        signal.signal(signal.SIGALRM, interrupt)
-        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 1e-4)
+        signal.signal(ALARM, interrupt)
+        sys.unraisablehook = lambda _: set_alarm(1e-4)
         with tm.Runtime(2) as rt:
             for _ in range(400):
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
+                    set_alarm(random.uniform(1e-5, 2e-3))
                     while True: g.run(rt)
                 except KeyboardInterrupt:
                     pass

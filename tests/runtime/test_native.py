@@ -1,12 +1,13 @@
 """Tasks that run without the GIL: C function pointers and DivGrad."""
 
 import ctypes
-import subprocess
 import time
 from ctypes import POINTER, c_double, c_float, c_int8, c_int64, c_void_p
 
 import numpy as np
 import pytest
+from capi.building import CC, run
+from systems import WINDOWS
 
 import tensormap as tm
 
@@ -40,9 +41,10 @@ SIGNATURES = {
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("native") / "library.so"
-    command = ["cc", "-shared", "-fPIC", "-O1", "-xc", "-", "-o", path]
-    subprocess.run(command, input=SOURCE, text=True, check=True)
+    source = tmp_path_factory.mktemp("native") / "library.c"
+    source.write_text(SOURCE)
+    path = source.with_suffix(".dll" if WINDOWS else ".so")
+    run(*CC, "-shared", "-fPIC", "-O1", source, "-o", path)
     return str(path)
 
 

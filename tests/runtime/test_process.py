@@ -1,12 +1,12 @@
 """Ctrl-C, fork, exit, and what a runtime keeps alive."""
 
 import gc
-import os
 import time
 import weakref
 
 import numpy as np
 import pytest
+from systems import thread_count
 
 import tensormap as tm
 
@@ -16,13 +16,12 @@ import tensormap as tm
 )
 def test_ctrl_c_cancels_what_has_not_started(script, window, wait):
     result = script(f"""
-        import signal
         a, futures = np.zeros(1), []
         def step(x, i):
             if i == 2:
                 while len(futures) < min({window}, 10_000): time.sleep(0.01)
                 time.sleep(0.1)
-                os.kill(os.getpid(), signal.SIGINT)
+                press_ctrl_c()
             time.sleep(0.05)
             x += 1
         rt = tm.Runtime(2, window={window})
@@ -57,11 +56,10 @@ def test_ctrl_c_in_a_block_leaves_no_task_running(script):
 
 def test_ctrl_c_stops_a_replay(script):
     result = script("""
-        import signal
         a, armed = np.zeros(1), [True]
         def step(x):
             if armed:
-                if x[0] == 2: os.kill(os.getpid(), signal.SIGINT)
+                if x[0] == 2: press_ctrl_c()
                 time.sleep(0.02)
             x += 1
         with tm.capture() as g:
@@ -78,6 +76,7 @@ def test_ctrl_c_stops_a_replay(script):
     assert (result.stdout, result.stderr) == ("True\n1000.0\n", "")
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_child_gets_an_error_and_can_start_afresh(script):
     result = script("""
         x = np.ones((1024, 1024), "f4")
@@ -180,11 +179,8 @@ def test_skipped_and_cancelled_tasks_let_go_too(rt, hold):
 
 
 def test_runtimes_leave_no_thread_or_object_behind():
-    def threads():
-        return len(os.listdir("/proc/self/task"))
-
     gc.collect()
-    before, x, runtimes = threads(), np.ones(2), []
+    before, x, runtimes = thread_count(), np.ones(2), []
     for close in (True, False) * 5:
         rt = tm.Runtime(3)
         rt.submit(tm.div_grad, x, x, x)
@@ -192,7 +188,7 @@ def test_runtimes_leave_no_thread_or_object_behind():
         if close:
             rt.close()
     del rt
-    assert soon(lambda: threads() <= before and not any(alive() for alive in runtimes))
+    assert soon(lambda: thread_count() <= before and not any(alive() for alive in runtimes))
 
 
 def test_a_finalizer_that_submits_deadlocks_nothing():
@@ -213,10 +209,9 @@ def test_a_finalizer_that_submits_deadlocks_nothing():
 
 def test_a_second_ctrl_c_in_a_replay_does_not_hang_the_close(script):
     result = script("""
-        import signal
         def task():
             for _ in range(2):
-                os.kill(os.getpid(), signal.SIGINT)
+                press_ctrl_c()
                 time.sleep(0.4)
         with tm.capture() as g: g.submit(task)
         try:

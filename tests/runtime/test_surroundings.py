@@ -2,18 +2,19 @@
 
 import contextvars
 import os
-import pty
 import subprocess
 import sys
+import sysconfig
 import threading
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from systems import thread_cpus
 
 import tensormap as tm
 
-CPUS = sorted(os.sched_getaffinity(0))
+CPUS = thread_cpus()
 
 
 def test_context_variables_are_the_submitters_and_do_not_leak(rt):
@@ -39,28 +40,27 @@ def test_errstate(rt):
 def affinities(**options):
     with tm.Runtime(**options) as rt:
         barrier = threading.Barrier(rt.workers, timeout=20)
-        ask = [
-            rt.submit(lambda: (barrier.wait(), sorted(os.sched_getaffinity(0)))[1])
-            for _ in range(rt.workers)
-        ]
+        ask = [rt.submit(lambda: (barrier.wait(), thread_cpus())[1]) for _ in range(rt.workers)]
     return sorted(future.result() for future in ask)
 
 
 @pytest.mark.skipif(CPUS[-1] > 60, reason="the mask needs bits that name no usable CPU")
+@pytest.mark.needs("pinning")
 def test_a_core_mask_pins_where_it_can():
     assert affinities(core_mask=1 << CPUS[-1]) == [[CPUS[-1]]]
     assert affinities(core_mask=1 << CPUS[0] | 0b11 << 62) == sorted([[CPUS[0]], CPUS, CPUS])
     assert affinities(workers=2) == [CPUS, CPUS]
-    assert sorted(os.sched_getaffinity(0)) == CPUS
+    assert thread_cpus() == CPUS
 
 
+@pytest.mark.needs("pinning")
 def test_workers_default_to_the_affinity(script):
-    result = script(f"os.sched_setaffinity(0, [{CPUS[0]}]); print(tm.Runtime().workers)")
+    result = script(f"confine_process([{CPUS[0]}]); print(tm.Runtime().workers)")
     assert result.stdout == "1\n"
 
 
 def test_the_gil_stays_as_it_was(script):
-    expected = "False\n" if "t" in sys.abiflags else "True\n"
+    expected = "False\n" if sysconfig.get_config_var("Py_GIL_DISABLED") else "True\n"
     result = script("tm.Runtime().close(); print(getattr(sys, '_is_gil_enabled', lambda: True)())")
     assert (result.stdout, result.stderr) == (expected, "")
 
@@ -73,9 +73,13 @@ with tm.Runtime(1) as rt:
 """
 
 
-def test_progress_shows_on_a_terminal_alone(script):
+def test_progress_does_not_show_in_a_pipe(script):
     assert script(PROGRESS).stderr == ""
-    ours, theirs = pty.openpty()
+
+
+@pytest.mark.needs("pseudo-terminals")
+def test_progress_shows_on_a_terminal():
+    ours, theirs = os.openpty()
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1"}
     shown = b""
     with subprocess.Popen([sys.executable, "-c", PROGRESS], stderr=theirs, env=environment):

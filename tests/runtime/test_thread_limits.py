@@ -1,6 +1,5 @@
 """How many threads BLAS and OpenMP get in a task, and that the program gets its own limits back."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,11 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from systems import LINUX, thread_cpus
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tensormap as tm
 
-CPUS = sorted(os.sched_getaffinity(0))
+CPUS = thread_cpus()
 WORKERS = max(4, len(CPUS))  # so that a task's share is one thread
 
 
@@ -104,6 +104,7 @@ def test_one_thread_submits_and_another_closes(elsewhere):
             assert blas_threads() == {2}
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_child_has_the_programs_limit(script):
     result = script("""
         from threadpoolctl import threadpool_info, threadpool_limits
@@ -138,13 +139,14 @@ def test_a_library_first_imported_in_a_task(options, script):
 
 
 @several_cpus
+@pytest.mark.skipif(not LINUX, reason="only there do new threads inherit a worker's CPUs")
 def test_torch_keeps_to_the_core_mask():
     torch = pytest.importorskip("torch")
 
     def look():
         info = torch.__config__.parallel_info().splitlines()
         counts = {int(line.split()[-1]) for line in info if "_get_max_threads" in line}
-        return counts | {torch.get_num_threads()}, sorted(os.sched_getaffinity(0))
+        return counts | {torch.get_num_threads()}, thread_cpus()
 
     before = torch.get_num_threads()
     torch.set_num_threads(2)
