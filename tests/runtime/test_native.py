@@ -6,7 +6,7 @@ from ctypes import POINTER, c_double, c_float, c_int8, c_int64, c_void_p
 
 import numpy as np
 import pytest
-from capi.building import CC, run
+from capi import building
 from systems import WINDOWS
 
 import tensormap as tm
@@ -44,7 +44,7 @@ def library(tmp_path_factory):
     source = tmp_path_factory.mktemp("native") / "library.c"
     source.write_text(SOURCE)
     path = source.with_suffix(".dll" if WINDOWS else ".so")
-    run(*CC, "-shared", "-fPIC", "-O1", source, "-o", path)
+    building.run(*building.CC, "-shared", "-fPIC", "-O1", source, "-o", path)
     return str(path)
 
 
