@@ -1,10 +1,11 @@
 """tm.parallel and Numba against the same NumPy function, undecorated.
 
 With no option it runs the programs of numpy_programs.py. With --npbench it runs those of a checkout
-of github.com/spcl/npbench, unchanged, beside the fastest of that project's parallel Numba versions.
+of github.com/spcl/npbench, unchanged, beside that project's parallel and serial Numba versions.
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import math
@@ -27,23 +28,28 @@ import tensormap as tm
 CHART = Path(__file__).parents[1] / "docs" / "images" / "parallel.svg"
 TWELVE = """jacobi_2d heat_3d fdtd_2d hdiff vadv cavity_flow compute arc_distance softmax
 floyd_warshall gemver gesummv""".split()  # noqa: SIM905
+TICKS = [0.1, 0.3, 1, 3, 10, 30, 100]
 OURS = "ours"  # in place of a preset
+LABELS = {"tm": "tm.parallel", "parallel": "Numba, parallel", "serial": "Numba, serial"}
+
+Row = dict[str, Any]  # seconds for "numpy" and each label's key, and in "other_bits" such keys
 
 
 class Program(NamedTuple):
     function: Callable[..., Any]
     arguments: list[Any]
-    numba: Callable[[], list[Any]]  # gives its Numba versions
+    numba: Callable[[], list[tuple[str, Any]]]  # gives its Numba versions, with their kinds
 
 
 def own_program(name: str) -> Program:
     function = getattr(numpy_programs, name)
 
-    def numba_versions() -> list[Any]:
+    def numba_versions() -> list[tuple[str, Any]]:
         import numba.extending
 
         numba.extending.register_jitable(parallel=True)(numpy_programs.laplacian)
-        return [numba.njit(parallel=True)(function)]
+        # Uncached, since the cache would not tell the two apart.
+        return [("parallel", numba.njit(parallel=True)(function)), ("serial", numba.njit(function))]
 
     return Program(function, numpy_programs.PROGRAMS[function](), numba_versions)
 
@@ -56,18 +62,17 @@ def npbench_program(checkout: Path, name: str, preset: str) -> Program:
     def load(suffix: str) -> Any:
         return importlib.import_module(info["module_name"] + suffix)
 
-    def numba_versions() -> list[Any]:
-        def present(*modes: str) -> list[str]:
-            return [m for m in modes if (folder / f"{info['module_name']}_numba_{m}.py").exists()]
-
-        # In a few modules the function has another name. It is the last one there.
-        modules = [vars(load(f"_numba_{mode}")) for mode in present("np", "npr") or present("n")]
-        versions = [names.get(info["func_name"]) or [*names.values()][-1] for names in modules]
-        if len(versions) < 2 or preset == "S":
-            return versions
-        # One of them may take many minutes on large inputs, so they compete on small ones.
-        trial = Trial(npbench_program(checkout, name, "S"))
-        return [min(versions, key=lambda version: min(trial.run(version)[0] for _ in range(2)))]
+    def numba_versions() -> list[tuple[str, Any]]:
+        versions = []
+        for mode, kind in (("np", "parallel"), ("npr", "parallel"), ("n", "serial")):
+            if (folder / f"{info['module_name']}_numba_{mode}.py").exists():
+                # In a few modules the function has another name, and is the last one there.
+                names = vars(load(f"_numba_{mode}"))
+                version = names.get(info["func_name"]) or [*names.values()][-1]
+                if hasattr(version, "enable_caching"):  # and a few lack their decorator
+                    version.enable_caching()
+                    versions.append((kind, version))
+        return versions
 
     values = dict(info["parameters"][preset])
     if init := info.get("init"):
@@ -117,14 +122,14 @@ class Trial:
         return [value for value, changed in zip(arguments, self.changed, strict=True) if changed]
 
 
-def measure(options: argparse.Namespace, name: str) -> dict[str, Any]:
+def measure(options: argparse.Namespace, name: str) -> Row:
     warnings.simplefilter("ignore")
     checkout = options.npbench
     program = npbench_program(checkout, name, options.preset) if checkout else own_program(name)
     trial = Trial(program)
     contenders = {"numpy": program.function, "tm": tm.parallel(program.function)}
     seconds, same = trial.check(contenders["tm"])
-    row = {"numpy": trial.seconds, "tm": seconds, "same": same}
+    row: Row = {"numpy": trial.seconds, "tm": seconds, "other_bits": [] if same else ["tm"]}
     if options.memory:
         row["memory"] = [trial.run(function, traced=True)[0] for function in contenders.values()]
     # They take turns, so that a noisy spell falls on both.
@@ -132,17 +137,28 @@ def measure(options: argparse.Namespace, name: str) -> dict[str, Any]:
     for _ in range(turns):
         for key, function in contenders.items():
             row[key] = min(row[key], trial.run(function)[0])
-    # Last, since its threads go on spinning for a while.
-    for version in [] if options.no_numba else program.numba():
-        try:
-            version.enable_caching()
-            seconds, same = trial.check(version)
-        except Exception:  # it refuses some of these programs
-            continue
-        runs = [trial.run(version)[0] for _ in range(turns)]
-        if (best := min([seconds, *runs])) < row.get("numba", np.inf):
-            row |= {"numba": best, "numba_same": same}
+    if not options.no_numba:  # last, since its threads go on spinning for a while
+        small = Trial(npbench_program(checkout, name, "S")) if checkout else trial
+        add_numba(row, program.numba(), trial, small, options.seconds / 2)
     return row
+
+
+def add_numba(
+    row: Row, versions: list[tuple[str, Any]], trial: Trial, small: Trial, seconds: float
+) -> None:
+    """The best of each kind. `small` has the inputs that they are compiled on."""
+    compiled: dict[str, list[Any]] = {}
+    for kind, version in versions:
+        with contextlib.suppress(Exception):  # it refuses some of these programs
+            small.run(version)
+            compiled.setdefault(kind, []).append(version)
+    for kind, rivals in compiled.items():
+        # One of two may take many minutes on large inputs, so they compete on the small ones.
+        version = min(rivals, key=lambda v: small.run(v)[0]) if rivals[1:] else rivals[0]
+        first, same = trial.check(version)
+        repeats = min(round(seconds / first), 200)
+        row[kind] = min([first, *(trial.run(version)[0] for _ in range(repeats))])
+        row["other_bits"] += [] if same else [kind]
 
 
 def first_call() -> float:
@@ -164,19 +180,24 @@ def first_call() -> float:
         return (middle - start) - (time.perf_counter() - middle)
 
 
-def cells(name: str, row: dict[str, Any]) -> list[str]:
-    def speed(key: str, same: str) -> str:
+def cells(name: str, row: Row) -> list[str]:
+    def speed(key: str) -> str:
         if key not in row:
             return "-"
-        return f"{row['numpy'] / row[key]:.2f}x" + ("" if row[same] else ", other bits")
+        return f"{row['numpy'] / row[key]:.2f}x" + ", other bits" * (key in row["other_bits"])
 
-    memory = " / ".join(f"{size / 1e6:.2f}" for size in row.get("memory", [])) or "-"
-    return [name, duration(row["numpy"]), speed("tm", "same"), speed("numba", "numba_same"), memory]
+    memory = [" / ".join(f"{size / 1e6:.2f}" for size in row["memory"])] if "memory" in row else []
+    return [name, duration(row["numpy"]), *map(speed, LABELS), *memory]
 
 
-def summarise(rows: dict[str, dict[str, Any]]) -> None:
-    for key, label in (("tm", "tm.parallel"), ("numba", "Numba")):
-        if ratios := {name: row["numpy"] / row[key] for name, row in rows.items() if key in row}:
+def best_numba(row: Row) -> str | None:
+    return min(row.keys() & {"parallel", "serial"}, key=row.__getitem__, default=None)
+
+
+def summarise(rows: dict[str, Row]) -> None:
+    for wanted, label in (*LABELS.items(), (None, "Numba, the faster of the two")):
+        keys = {name: wanted or best_numba(row) for name, row in rows.items()}
+        if ratios := {n: rows[n]["numpy"] / rows[n][k] for n, k in keys.items() if k in rows[n]}:
             worst = min(ratios, key=ratios.__getitem__)
             print(
                 f"{label}: geometric mean {statistics.geometric_mean(ratios.values()):.2f}x of "
@@ -184,42 +205,42 @@ def summarise(rows: dict[str, dict[str, Any]]) -> None:
             )
 
 
-def draw(results: dict[str, dict[str, dict[str, Any]]]) -> None:
+def draw_panel(axes: Any, rows: dict[str, Row]) -> None:
+    names = sorted(rows, key=lambda name: rows[name]["numpy"] / rows[name]["tm"])
+    ours, same, other = [], [], []
+    for index, row in enumerate(rows[name] for name in names):
+        ours.append((row["numpy"] / row["tm"], index))
+        if key := best_numba(row):
+            (other if key in row["other_bits"] else same).append((row["numpy"] / row[key], index))
+    for label, points, style in (
+        ("tm.parallel", ours, {"marker": "o", "color": "#0969da", "zorder": 4}),
+        ("Numba, the same bits", same, {"marker": "D", "color": "#bc4c00", "zorder": 3}),
+        ("Numba, other bits", other, {"marker": "x", "color": "#bc4c00", "zorder": 3}),
+    ):
+        axes.scatter(*np.reshape(points, (-1, 2)).T, label=label, s=26, **style)
+    axes.set_xscale("log")
+    axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS])
+    axes.minorticks_off()
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set(xlabel="speed, against plain NumPy", ylim=(-1, len(names)))
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.grid(color="#e6e6e6")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def draw(results: dict[str, dict[str, Row]]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    titles = {"L": "NPBench, preset L", OURS: "numpy_programs.py", "S": "NPBench, preset S"}
+    titles = {"L": "NPBench, preset L", "S": "NPBench, preset S", OURS: "numpy_programs.py"}
     presets = [preset for preset in titles if results.get(preset)]
-    heights = [len(results[preset]) + 4 for preset in presets]
-    figure = Figure((7, 0.4 + 0.19 * sum(heights)), layout="constrained")
-    panels = figure.subplot_mosaic([[preset] for preset in presets], height_ratios=heights)
+    heights = [len(results[preset]) + 2 for preset in presets]
+    figure = Figure((7.5, 1 + 0.19 * sum(heights)), layout="constrained")
+    panels = figure.subplot_mosaic([[p] for p in presets], height_ratios=heights, sharex=True)
     for preset, axes in panels.items():
-        rows = sorted(results[preset].items(), key=lambda item: item[1]["numpy"] / item[1]["tm"])
-        series = (
-            ("tm.parallel", "tm", "same", True, {"marker": "o", "color": "#0969da"}),
-            ("Numba", "numba", "numba_same", True, {"marker": "D", "color": "#bc4c00"}),
-            (
-                "Numba, other bits",
-                "numba",
-                "numba_same",
-                False,
-                {"marker": "x", "color": "#bc4c00"},
-            ),
-        )
-        for label, key, bits, same, style in series:
-            points = [
-                (row["numpy"] / row[key], index)
-                for index, (_, row) in enumerate(rows)
-                if key in row and row[bits] == same
-            ]
-            axes.scatter(*np.reshape(points, (-1, 2)).T, label=label, s=26, zorder=3, **style)
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:g}x")
-        axes.set_yticks(range(len(rows)), [name for name, _ in rows], fontsize=8)
-        axes.set(title=titles[preset], xlabel="speed, against plain NumPy", ylim=(-1, len(rows)))
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.grid(axis="y", color="#e6e6e6")
-        axes.spines[["top", "right"]].set_visible(False)
+        draw_panel(axes, results[preset])
+        axes.set_title(titles[preset])
+        axes.tick_params(labelbottom=True)
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
     )
@@ -272,13 +293,14 @@ def main() -> int:
         return cells(name, rows[name])
 
     print(hardware())
-    header = ("program", "NumPy", "tm.parallel", "Numba", "peak MB, NumPy / tm.parallel")
+    header = ["program", "NumPy", *LABELS.values()]
+    header += ["peak MB, NumPy / tm.parallel"] * options.memory
     table(f"tm.parallel ({options.preset})", header, map(measured, options.names))
     print()
     summarise(rows)
     if not options.npbench:
         print(f"Added to the first call of 100 lines: {duration(in_new_process(first_call))}")
-    return 0 if all(row["same"] for row in rows.values()) else 1
+    return int(any("tm" in row["other_bits"] for row in rows.values()))
 
 
 if __name__ == "__main__":
