@@ -47,6 +47,14 @@ void run_without_gil(std::span<const Statement> statements, int workers,
   if (failure) std::rethrow_exception(failure);
 }
 
+// A statement that has begun two batches in a row to no gain begins no more at that size. One
+// proves little, since the workers may have been asleep.
+void learn(const Plan& first, int64_t size, bool paid) {
+  if (!first.operation->lost.exchange(!paid, std::memory_order_relaxed) || paid) return;
+  first.operation->refuse_size(size);
+  for (const Origin& origin : first.origins) origin.operation->refuse_size(size);
+}
+
 struct Warning {
   Origin origin;
   int raised;
@@ -165,6 +173,8 @@ void Batch::hold(PyArrayObject* array, bool written) {
 void Batch::add(std::unique_ptr<Plan> plan, Statement statement) {
   statement.tag = static_cast<int>(plans_.size());
   work_ += statement.work();
+  const int64_t pass = kWorkOfCall + statement.shape.size() * statement.target.itemsize;
+  saved_ += (plan->passes - 1) * pass;
   iterations_ = 0;
   urgent_ |= conditions_->immediate || conditions_->strict || plan->operation->immediate;
   const int workers = plan->operation->workers;
@@ -192,10 +202,13 @@ bool Batch::run(bool checked) {
   const std::vector<std::unique_ptr<Plan>> plans = std::exchange(plans_, {});
   const std::vector<Statement> statements = std::exchange(statements_, {});
   const Conditions conditions = *conditions_;
-  const bool alone = conditions.serial || !would_share(work_);
   const int workers = plans.front()->operation->workers;
+  const bool alone = workers == 1 || conditions.serial || !would_share(work_);
+  // Whether it paid shows only now, since it depends on what followed its first statement.
+  const bool paid = !alone || saved_ >= thresholds.statement_work / 2 || is_large(work_);
+  learn(*plans.front(), statements.front().shape.size(), paid);
   pending.fetch_sub(1, std::memory_order_relaxed);
-  work_ = 0;
+  work_ = saved_ = 0;
   urgent_ = false;
 
   std::vector<TileRecord> records;

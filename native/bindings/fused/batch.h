@@ -34,7 +34,11 @@ struct Plan {
   Program program;
   std::vector<Origin> origins;  // the last one answers for the reduction too
   Operation* operation = nullptr;
+  int passes = 1;  // that NumPy would make over its elements
 };
+
+inline constexpr int64_t kWorkOfCall =
+    20'000;  // what NumPy spends on an operation before it starts
 
 class Batch {
  public:
@@ -89,6 +93,7 @@ class Batch {
   std::vector<Held> held_;
   std::optional<Conditions> conditions_;
   int64_t work_ = 0;
+  int64_t saved_ = 0;  // the work of NumPy's passes that fusing has done away with
   int iterations_ = 0;
   bool urgent_ = false;
   uint64_t sequence_ = 0;

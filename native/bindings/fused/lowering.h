@@ -15,6 +15,9 @@ class Lowering {
   Value lower(const Input& input, int type, int origin);
   int add_origin(Operation& operation, const char* name, uint64_t sequence);
 
+  // The cost of one element, and the passes that NumPy would make.
+  void set_work(int cost, int passes) { program().cost = cost, plan_->passes = passes; }
+
   Program& program() { return plan_->program; }
   Statement& statement() { return statement_; }
   Operand operand_of(char* data, const Layout& layout) const;

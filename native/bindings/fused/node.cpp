@@ -57,7 +57,9 @@ void adopt_inputs(Node& node, int cost) {
   node.cost = cost;
   for (Input& input : node.inputs) {
     Node* const child = as_lazy(input.value);
-    if (is_array(input.value)) node.cost += cost_of_gaps(as_array(input.value));
+    if (is_array(input.value) && size_of(as_array(input.value)) == node.layout.shape.size()) {
+      node.cost += cost_of_gaps(as_array(input.value));
+    }
     if (!child) continue;
     if (!child->mask && (child->layout.shape.size() < node.layout.shape.size() ||
                          node.count + child->count > kLargestTree)) {

@@ -29,6 +29,7 @@ struct Operation {
 
   // The most elements at which its statement proved too small. Up to that, it is not tried again.
   std::atomic<int64_t> too_small{0};
+  std::atomic<bool> lost{false};  // the last batch that it began gained nothing
 
   // For explain().
   std::atomic<bool> ran{false}, fused{false}, helper{false};

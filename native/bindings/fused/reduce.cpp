@@ -89,7 +89,7 @@ nb::object reduce(Operation& operation, nb::handle form) {
   const Value result =
       lowering.lower({operand}, type, lowering.add_origin(operation, "reduce", sequence));
   lowering.add_origin(operation, "reduce", sequence);
-  lowering.program().cost = cost;
+  lowering.set_work(cost, 1 + (node ? node->count : 0));
   lowering.program().finish();
 
   // Whether each output is one call of the loop on adjacent elements, as it is in NumPy.

@@ -6,7 +6,7 @@
 namespace tensormap::fused::python {
 namespace {
 
-constexpr int64_t kWorkOfCall = 20'000;  // what NumPy spends on an operation before it starts
+constexpr int kMaskPasses = 2;  // more than a plain assignment makes: NumPy counts, then searches
 
 AxisOrder order_of(const Layout& layout) { return iteration_order(layout.shape, {&layout, 1}); }
 
@@ -70,7 +70,7 @@ bool compute(Node& node, const Conditions& conditions) {
   nb::object array = checks ? nb::object() : find_spare(node, node.layout);
   if (!array) array = batch.allocate(node.layout);
   Lowering lowering(*node.operation, node.layout.shape, order_of(node.layout));
-  lowering.program().cost = node.cost;
+  lowering.set_work(node.cost, node.count);
   const Value result = lowering.lower({nb::borrow(node.object())}, node.layout.type, -1);
   lowering.record(result, as_array(array), conditions);
   if (checks && !batch.run_checked()) return false;
@@ -93,7 +93,7 @@ nb::object copy_of(Operation& operation, PyArrayObject* array, const Conditions&
   const Input source{nb::borrow(reinterpret_cast<PyObject*>(array))};
   nb::object copy = Batch::current().allocate(layout);
   Lowering lowering(operation, layout.shape, order_of(layout));
-  lowering.program().cost = static_cast<int>(itemsize_of(layout.type));
+  lowering.set_work(static_cast<int>(itemsize_of(layout.type)), 1);
   lowering.record(lowering.lower(source, layout.type, -1), as_array(copy), conditions);
   return copy;
 }
@@ -243,7 +243,7 @@ bool store(Operation& operation, PyArrayObject* target, nb::handle value, nb::ha
 
   for (;;) {
     Lowering lowering(operation, layout.shape, order_of(layout));
-    lowering.program().cost = cost;
+    lowering.set_work(cost, steps + (mask ? kMaskPasses : 0));
     if (mask) lowering.program().mask = lowering.lower({nb::borrow(mask)}, NPY_BOOL, -1);
     const int origin = lowering.add_origin(operation, "cast", batch.next_sequence());
     const Value result = lowering.lower(input, layout.type, origin);

@@ -254,6 +254,10 @@ void compile_arithmetic(const Statement& statement) {
       !std::ranges::all_of(program.steps, fits)) {
     return;
   }
+  // On one long row, NumPy's loop does a lone operation as well, and in place without a copy.
+  if (row == statement.shape.size() &&
+      std::ranges::count(program.steps, Step::Kind::loop, &Step::kind) == 1)
+    return;
   program.instructions.reserve(program.steps.size());
   Compiler(statement).emit(program.result, 0);
   if (program.spills > kMostSpills) program.instructions.clear();
@@ -281,6 +285,10 @@ int64_t run_arithmetic(const Statement& statement, int64_t begin, int64_t end) {
   // A target that is also a source must be intact if the piece has to be done again.
   const bool in_place = std::ranges::find(statement.sources, target) != statement.sources.end();
   const bool buffered = in_place || target.strides[inner] != itemsize;
+  // Each end of a piece stalls the stream from memory, so only a buffer limits its length.
+  const auto is_adjacent = [&](const Operand& source) { return source.strides[inner] == itemsize; };
+  const int64_t longest =
+      !buffered && std::ranges::all_of(statement.sources, is_adjacent) ? row : program.block;
 
   Extents index{};
   for (int64_t rest = begin / row, axis = outer - 1; axis >= 0; rest /= shape[axis--]) {
@@ -290,7 +298,7 @@ int64_t run_arithmetic(const Statement& statement, int64_t begin, int64_t end) {
   while (next < end) {
     const int64_t left = std::min(end - next, row - column);
     if (left * itemsize < kWidestVector) break;
-    const int64_t count = left <= program.block ? left : std::min(program.block, left - 64);
+    const int64_t count = left <= longest ? left : std::min(longest, left - 64);
     for (int i = 0; i < sources; ++i) {
       const Operand& source = statement.sources[i];
       const int64_t stride = source.strides[inner];

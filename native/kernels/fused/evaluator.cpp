@@ -104,6 +104,15 @@ int64_t Evaluator::best_run(const View& target) const {
   return run * (kBlockBytes / program_.block) < kShortestRunBytes ? INT64_MAX : run;
 }
 
+bool Evaluator::needs_no_buffer(int64_t begin, int64_t count) const {
+  const Step& result = program_.steps[program_.result];
+  if (result.kind != Step::Kind::loop || result.sensitive || program_.mask >= 0) return false;
+  return std::ranges::all_of(program_.steps, [&](const Step& step) {
+    return step.uniform || &step == &result ||
+           (step.kind == Step::Kind::load && sources_[step.source].adjacent(begin, count));
+  });
+}
+
 int64_t Evaluator::next_count(int64_t begin, int64_t end, int64_t run) const {
   const int64_t left = std::min(end - begin, run - begin % run);
   if (left <= program_.block) return left;

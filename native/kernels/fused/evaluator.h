@@ -25,6 +25,8 @@ class Evaluator {
 
   // The length of the runs that blocks should keep within, so that operands are used in place.
   int64_t best_run(const View& target) const;
+  // Whether `evaluate` can put these elements in their place with one call of a loop, however many.
+  bool needs_no_buffer(int64_t begin, int64_t count) const;
   // The size of the block that starts at `begin`.
   int64_t next_count(int64_t begin, int64_t end, int64_t run) const;
 

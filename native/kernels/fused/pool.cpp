@@ -114,9 +114,11 @@ void run_together(std::span<Tile> tiles, Shared& shared) {
 
 int64_t nanoseconds() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
 
+bool is_large(int64_t work) { return work >= kWorkToWake * thresholds.parallel_work; }
+
 bool would_share(int64_t work) {
   if (work < thresholds.parallel_work) return false;
-  return work >= kWorkToWake * thresholds.parallel_work ||
+  return is_large(work) ||
          nanoseconds() - last_batch_end.load(std::memory_order_relaxed) < kAwakeNanoseconds;
 }
 

@@ -18,6 +18,8 @@ struct TileRecord {
   int64_t start, end;  // nanoseconds
 };
 
+// Whether this much work is worth waking the other workers. Setting it up is lost in its time.
+bool is_large(int64_t work);
 // Whether other workers should help with this much work now. It takes more if they are asleep.
 bool would_share(int64_t work);
 

@@ -16,8 +16,10 @@ void store(const Statement& statement, int64_t begin, int64_t end) {
   const View target(statement.target, statement.shape);
   Evaluator evaluator(statement);
   const int64_t row = evaluator.best_run(target);
+  const bool whole =
+      target.adjacent(begin, end - begin) && evaluator.needs_no_buffer(begin, end - begin);
   for (int64_t count; begin < end; begin += count) {
-    count = evaluator.next_count(begin, end, row);
+    count = whole ? end - begin : evaluator.next_count(begin, end, row);
     if (program.mask >= 0) {
       const char* const values = evaluator.evaluate(begin, count);
       target.scatter_where(begin, count, evaluator.mask(), values, stride);

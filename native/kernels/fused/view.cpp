@@ -5,7 +5,8 @@
 namespace tensormap::fused {
 namespace {
 
-constexpr int64_t kShortestCall = 64;  // bytes for which calling memcpy beats a loop
+constexpr int64_t kShortestCall = 64;   // bytes for which calling memcpy beats a loop
+constexpr int64_t kLongestFill = 1024;  // the same, for bytes that have only just been stored
 
 template <int64_t kSize>
 [[gnu::always_inline]] inline void copy_items(char* __restrict to, int64_t to_stride,
@@ -15,7 +16,7 @@ template <int64_t kSize>
     std::memcpy(to, from, count * kSize);
   } else if (to_stride == kSize && from_stride == 0) {
     // Doubling what is filled leaves the choice of vector width to the C library.
-    int64_t filled = std::min<int64_t>(count, 4 * kShortestCall / kSize);
+    int64_t filled = count * kSize <= kLongestFill ? count : kLongestFill / 2 / kSize;
     for (int64_t i = 0; i < filled; ++i) std::memcpy(to + i * kSize, from, kSize);
     for (int64_t more; filled < count; filled += more) {
       more = std::min({filled, count - filled, 4096 / kSize});

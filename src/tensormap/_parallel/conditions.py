@@ -55,11 +55,9 @@ _filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 def _warnings_may_raise() -> bool:
     for action, message, category, module, line in _filters():
-        if issubclass(RuntimeWarning, category):
-            if action == "error":
-                return True
-            if not (message or module or line):
-                return False
+        decides = action == "error" or not (message or module or line)
+        if decides and issubclass(RuntimeWarning, category):
+            return bool(action == "error")
     return False
 
 
