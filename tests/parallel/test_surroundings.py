@@ -15,6 +15,7 @@ from parallel.generated import assert_same, define
 from systems import IMPORT
 
 import tensormap as tm
+from tensormap._parallel import recording_tiles
 
 
 def relax(u, steps):
@@ -284,3 +285,29 @@ def test_a_loop_that_runs_as_written_is_fused_again_when_it_becomes_slow():
     parallel = tm.parallel(define(source, time=time))
     parallel(grid())
     assert "line 7: fused" in parallel.explain()
+
+
+def test_a_statement_that_gains_nothing_is_given_up_at_that_size_only():
+    parallel = tm.parallel(define("def f(a):\n    return a + 1\n"), workers=1)
+
+    def has_tiles(size):
+        with recording_tiles() as recording:
+            assert_same(parallel(np.zeros(size)), np.ones(size))
+        return bool(recording.tasks)
+
+    assert [has_tiles(200_000) for _ in range(4)] == [True, True, False, False]
+    assert all(has_tiles(2_000_000) for _ in range(3))
+
+
+def test_scipys_loops_keep_to_one_thread_only_if_it_must_hear_of_their_errors():
+    special = pytest.importorskip("scipy.special")
+    parallel = tm.parallel(define("def f(a):\n    return erf(a)\n", erf=special.erf), workers=2)
+
+    def tiles():
+        with recording_tiles() as recording:
+            parallel(np.zeros(40_000))  # enough to share, and too little to cut for one worker
+        return len(recording.tasks)
+
+    assert tiles() == 2
+    with special.errstate(domain="warn"):
+        assert tiles() == 1

@@ -205,7 +205,7 @@ bool Batch::run(bool checked) {
   const int workers = plans.front()->operation->workers;
   const bool alone = workers == 1 || conditions.serial || !would_share(work_);
   // Whether it paid shows only now, since it depends on what followed its first statement.
-  const bool paid = !alone || saved_ >= thresholds.statement_work / 2 || is_large(work_);
+  const bool paid = !alone || saved_ >= thresholds.statement_work || is_large(work_);
   learn(*plans.front(), statements.front().shape.size(), paid);
   pending.fetch_sub(1, std::memory_order_relaxed);
   work_ = saved_ = 0;

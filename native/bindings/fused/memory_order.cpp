@@ -79,6 +79,25 @@ Layout dense_layout(const Shape& shape, int type, const AxisOrder& order) {
   return layout;
 }
 
+int cost_of_walk(const Layout& operand, const Layout& result) {
+  constexpr int64_t kCacheLine = 64;
+  const Shape& shape = result.shape;
+  const Extents strides = strides_over(operand, shape);
+  const AxisOrder order = order_of(result);
+  int64_t run = 1, step = 0;
+  for (int i = shape.ndim - 1; i >= 0; --i) {
+    const int axis = order[i];
+    if (shape[axis] == 1) continue;
+    if (run == 1) step = strides[axis];
+    if (strides[axis] != step * run) break;
+    run *= shape[axis];
+  }
+  // An element that has no neighbour is loaded alone, and may take a cache line.
+  const bool gaps =
+      std::abs(step) > itemsize_of(operand.type) && operand.shape.size() == shape.size();
+  return static_cast<int>(kCostOfRun / run + (gaps ? std::min(std::abs(step), kCacheLine) / 2 : 0));
+}
+
 Layout result_layout(const Shape& shape, int type, std::span<const Layout> operands, bool casts) {
   for (const bool fortran : {false, true}) {
     const auto simple = [&](const Layout& operand) {

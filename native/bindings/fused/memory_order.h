@@ -16,7 +16,15 @@ Extents strides_over(const Layout& layout, const Shape& shape);
 
 // The order in which NumPy's iterator takes the axes of these operands.
 AxisOrder iteration_order(const Shape& shape, std::span<const Layout> operands);
+inline AxisOrder order_of(const Layout& layout) {
+  return iteration_order(layout.shape, {&layout, 1});
+}
 Layout dense_layout(const Shape& shape, int type, const AxisOrder& order);
+
+// What it adds to the cost of each element (see Thresholds) to walk `operand` in the order of
+// `result`: nothing if its elements are all adjacent.
+inline constexpr int kCostOfRun = 192;  // of starting on another row
+int cost_of_walk(const Layout& operand, const Layout& result);
 
 // Of the result of a ufunc. Without `casts`, NumPy may take a shortcut past the iterator.
 Layout result_layout(const Shape& shape, int type, std::span<const Layout> operands, bool casts);

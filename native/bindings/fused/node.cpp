@@ -11,6 +11,7 @@ PyTypeObject* node_type;
 namespace {
 
 constexpr int kLargestTree = 64;
+constexpr int kHalfCastCost = 64;
 constexpr int64_t kReusedFrom = 256 << 10;   // bytes: NumPy's threshold
 constexpr int64_t kLongestStride = 1 << 20;  // beyond which NumPy's vector loops may give up
 constexpr int64_t kMostElements = int64_t{1} << 44;
@@ -38,18 +39,6 @@ const char* refuse_operand(nb::handle operand) {
   return as_node(operand) || is_number(operand) ? nullptr : kOtherType;
 }
 
-// An element that has no neighbour is loaded alone, and may take a cache line.
-int cost_of_gaps(PyArrayObject* array) {
-  int64_t gap = 64;
-  bool walked = false;
-  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
-    if (PyArray_DIM(array, axis) == 1) continue;
-    gap = std::min<int64_t>(gap, std::abs(PyArray_STRIDE(array, axis)));
-    walked = true;
-  }
-  return walked && gap > PyArray_ITEMSIZE(array) ? static_cast<int>(gap / 2) : 0;
-}
-
 // Takes over the inputs that are nodes. One that would be computed many times over, because it is
 // broadcast, gets an array of its own.
 void adopt_inputs(Node& node, int cost) {
@@ -57,8 +46,8 @@ void adopt_inputs(Node& node, int cost) {
   node.cost = cost;
   for (Input& input : node.inputs) {
     Node* const child = as_lazy(input.value);
-    if (is_array(input.value) && size_of(as_array(input.value)) == node.layout.shape.size()) {
-      node.cost += cost_of_gaps(as_array(input.value));
+    if (PyArrayObject* const array = array_in(input.value)) {
+      node.cost += cost_of_walk(layout_of(array), node.layout);
     }
     if (!child) continue;
     if (!child->mask && (child->layout.shape.size() < node.layout.shape.size() ||
@@ -116,7 +105,7 @@ bool writes_by_usual_path(const Node& node, PyArrayObject* out) {
     const Layout source = layout_in(input.value);
     const Layout both[] = {source, target};
     // With every operand in one order, the innermost axis is the target's.
-    if (iteration_order(target.shape, both) != iteration_order(target.shape, {&target, 1})) {
+    if (iteration_order(target.shape, both) != order_of(target)) {
       return false;
     }
     PyArrayObject* const array = array_in(input.value);
@@ -262,7 +251,9 @@ nb::object convert_node(Operation& operation, nb::handle operand, int type, char
   node.inputs.push_back({nb::borrow(operand)});
   node.layout = copy_layout(source, type, order);
   node.may_fail = !always_casts(source.type, type);
-  adopt_inputs(node, static_cast<int>(std::max(itemsize_of(type), itemsize_of(source.type))));
+  const bool in_software = (type == NPY_HALF) != (source.type == NPY_HALF);
+  const auto widest = static_cast<int>(std::max(itemsize_of(type), itemsize_of(source.type)));
+  adopt_inputs(node, in_software ? kHalfCastCost : widest);
   return object;
 }
 

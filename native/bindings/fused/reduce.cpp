@@ -34,6 +34,19 @@ bool is_one_run(const Operand& operand, const Shape& shape, const Reduction& how
   return true;
 }
 
+// For each element. The loop is called for each run of the innermost axes that are treated alike.
+int cost_of_calls(const Shape& shape, const AxisOrder& order, unsigned reduced) {
+  int64_t run = 1;
+  unsigned innermost = 0;
+  for (int i = shape.ndim - 1; i >= 0; --i) {
+    if (shape[order[i]] <= 1) continue;
+    if (run == 1) innermost = reduced >> order[i] & 1;
+    if ((reduced >> order[i] & 1) != innermost) break;
+    run *= shape[order[i]];
+  }
+  return static_cast<int>(kCostOfRun / run);
+}
+
 Layout without_axes(const Layout& layout, unsigned reduced) {
   Layout kept{{}, {}, layout.type};
   for (int axis = 0; axis < layout.shape.ndim; ++axis) {
@@ -59,7 +72,10 @@ nb::object reduce(Operation& operation, nb::handle form) {
   const Layout source = layout_in(operand);
   const int type = rule.output;
   const Node* const node = as_lazy(operand);
-  const int cost = rule.cost + (node ? node->cost : 0);
+  const AxisOrder order = order_of(source);
+  const int cost = rule.cost * (same_type(source.type, type) ? 1 : 2) +
+                   (node ? node->cost : cost_of_walk(source, source)) +
+                   cost_of_calls(source.shape, order, reduced);
   // It takes as long to set up as to share, so it must be as large as a lone operation.
   if (source.shape.size() < 2 || !pays(source.shape.size() * cost, 1)) {
     operation.refuse_size(source.shape.size());
@@ -68,10 +84,10 @@ nb::object reduce(Operation& operation, nb::handle form) {
 
   Reduction how;
   how.loop = rule.loop;
+  how.quiet = rule.quiet;
   how.from_zero = rule.name == "add";
   how.complex = PyTypeNum_ISCOMPLEX(type);
   how.chunk = nb::cast<int64_t>(form.attr("chunk"));
-  const AxisOrder order = iteration_order(source.shape, {&source, 1});
   if (!find_range(source.shape, order, reduced, how)) return refuse(operation, kOrder);
 
   Batch& batch = Batch::current();

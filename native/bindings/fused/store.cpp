@@ -8,8 +8,6 @@ namespace {
 
 constexpr int kMaskPasses = 2;  // more than a plain assignment makes: NumPy counts, then searches
 
-AxisOrder order_of(const Layout& layout) { return iteration_order(layout.shape, {&layout, 1}); }
-
 void finish(Node& node, nb::object array) {
   Batch::current().remove_root(&node);
   node.result = std::move(array);
@@ -215,7 +213,10 @@ bool store(Operation& operation, PyArrayObject* target, nb::handle value, nb::ha
   const Node* const lazy_mask = mask ? as_lazy(mask) : nullptr;
   // NumPy would make one more pass, from the node's array to the target, unless that was its `out`.
   const bool copies = !node || node->operation != &operation;
-  const int cost = (node ? node->cost : 0) + (lazy_mask ? lazy_mask->cost : 0) +
+  const int reading = node               ? node->cost
+                      : is_number(value) ? 0
+                                         : cost_of_walk(layout_in(value), layout);
+  const int cost = reading + (lazy_mask ? lazy_mask->cost : 0) +
                    (mask ? kMaskCost : copies * static_cast<int>(itemsize_of(layout.type)));
   const int steps = copies + (node ? node->count : 0) + (lazy_mask ? lazy_mask->count : 0);
   if (!pays(size * cost, steps)) {

@@ -125,8 +125,8 @@ const char* Evaluator::evaluate(int64_t begin, int64_t count, char* place) {
     Step& step = program_.steps[value];
     if (step.uniform) continue;
     char* out = buffers_ + step.buffer * kBufferPitch;
+    if (place && value == program_.result && may_write(step, place, count)) out = place;
     if (step.kind != Step::Kind::load) {
-      if (place && value == program_.result && may_write(step, place, count)) out = place;
       compute(step, out, count);
     } else if (char* const in_place = sources_[step.source].adjacent(begin, count)) {
       out = in_place;

@@ -56,7 +56,9 @@ class Folder {
   }
 
   // After `fold` and `accumulate`, before the next block is evaluated.
-  void collect() const { collect_exceptions(program_.watched, program_.raised_by_reduction); }
+  void collect() const {
+    if (!how_.quiet) collect_exceptions(program_.watched, program_.raised_by_reduction);
+  }
 
   // Cases 2 and 3, down to pieces of `longest` elements, which `piece(begin, count, out)` folds.
   template <class Piece>

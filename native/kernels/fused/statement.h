@@ -16,6 +16,7 @@ struct Reduction {
   bool from_zero = false;    // a sum; the others start from the first element
   bool complex = false;      // its pairwise sum splits elsewhere
   bool watch_zeros = false;  // the sign of a zero result depends on the order
+  bool quiet = false;        // its loop leaves no floating-point exception
   int64_t chunk = INT64_MAX;
   std::vector<int64_t> parts;  // of a reduction of everything: where each begins, and the end
   char* partials = nullptr;    // one for each part

@@ -62,9 +62,10 @@ def _warnings_may_raise() -> bool:
 
 
 def _scipy_reports_errors() -> bool:
-    """Its setting belongs to the calling thread."""
+    """Its setting belongs to the calling thread. Every thread raises for want of memory."""
     special = sys.modules.get("scipy.special")
-    return special is not None and set(special.geterr().values()) != {"ignore"}
+    modes = special.geterr() if special else {}
+    return any(mode != "ignore" for error, mode in modes.items() if error != "memory")
 
 
 def _is_debugged() -> bool:

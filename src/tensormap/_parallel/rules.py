@@ -67,6 +67,7 @@ _REFLECTED = {
 }
 _COMPARISONS = {"equal", "not_equal", *_REFLECTED.values()}
 _REUSED_FROM = 256 << 10  # bytes
+_BRANCH_COST = 24  # np.where branches at each element
 
 _ARITHMETIC = ["", "add", "subtract", "multiply", "divide", "negative", "square"]
 # Functions with one right answer, for complex and for real numbers.
@@ -123,14 +124,8 @@ def rule_for(function: Any, operands: Sequence[Any]) -> Rule | str | None:
     try:
         output = function(*samples).dtype
         if function is np.where:
-            return Rule(
-                None,
-                "cast",
-                0,
-                (np.dtype(bool).num, output.num, output.num),
-                output.num,
-                2 * output.itemsize,
-            )
+            types = np.dtype(bool).num, output.num, output.num
+            return Rule(None, "cast", 0, types, output.num, _BRANCH_COST + output.itemsize)
         if function is operator.pow and _is_array(samples[0]):
             ufunc, inputs = samples[0].view(_Spy) ** samples[1]
             samples = list(inputs)
