@@ -108,6 +108,8 @@ row = v[(0, s)[1:]]; row += 1
 copy.copy(holder).data[0] = 0
 for row in A: row += 1
 for row in A: row[0] = 0
+any(row.fill(0) for row in rows)
+for row in (lambda: (yield from rows))(): row += 1
 for k, row in enumerate(A): row += v[k]
 for x, y in zip(A, B): x += y
 for x, y in zip(A, B): y[:] = x

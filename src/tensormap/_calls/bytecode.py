@@ -73,6 +73,7 @@ Sources = frozenset[Node]
 _NOTHING: Sources = frozenset()
 _NULL: Sources = frozenset({Node(Op.FRESH, None, 0)})  # the spare slot of a call
 _NULL_COMES_FIRST = sys.version_info < (3, 13)
+_ITERATOR = -1 if sys.version_info < (3, 15) else -2  # since then, a loop's index lies above it
 _FAST = re.compile(r"(LOAD|STORE|DELETE)_FAST")
 _JUMPS = frozenset(getattr(dis, "hasjump", dis.hasjrel + dis.hasjabs))
 _NEVER_FALLS_THROUGH = re.compile(
@@ -146,7 +147,9 @@ class _Interpreter:
                 return
             if handler := self.handlers.get(self.offset):
                 pushed = [self.node(Op.FRESH)] * (1 + handler.lasti)
-                self.reach(handler.target, self.stack[: handler.depth] + pushed)
+                # A generator expression's handler outlasts its iterator, since 3.15.
+                kept = self.resized(handler.depth - len(self.stack))
+                self.reach(handler.target, kept + pushed)
             if instruction.opcode in _JUMPS:
                 self.reach(instruction.argval, self.resized(_effect(instruction, jump=True)))
             self.step(instruction)
@@ -265,6 +268,8 @@ class _Interpreter:
                 self.node(Op.SET_GLOBAL, name, _union(self.pop(-effect)))
             case "LOAD_CONST" | "LOAD_SMALL_INT":
                 self.push(Op.CONSTANT, name)
+            case "LOAD_COMMON_CONSTANT" if sys.version_info >= (3, 15) and not callable(name):
+                self.push(Op.CONSTANT, name)  # None, True and a few more
             case "IMPORT_NAME":
                 _, wanted = self.pop(2)
                 whole = any(node.detail for node in wanted)  # `import a.b` gives a
@@ -300,7 +305,7 @@ class _Interpreter:
                 stored, target, _, _ = self.pop(4)
                 self.node(Op.SET_ITEM, None, target, self.node(Op.SLICE), stored)
             case "FOR_ITER" | "GET_ANEXT":
-                self.push(Op.EACH, None, self.stack[-1])
+                self.push(Op.EACH, None, self.stack[_ITERATOR if opname == "FOR_ITER" else -1])
             case "UNPACK_SEQUENCE" | "UNPACK_EX":
                 self.unpack(effect + 1, name & 0xFF if opname == "UNPACK_EX" else effect + 1)
             case _:
@@ -400,6 +405,9 @@ class _Interpreter:
                 self.push(Op.FRESH)
             case "GET_YIELD_FROM_ITER":
                 self.node(Op.YIELD, None, self.node(Op.EACH, None, self.stack[-1]))
+            case "GET_ITER" if arg:  # the same, since 3.15
+                self.node(Op.YIELD, None, self.node(Op.EACH, None, self.stack[-1]))
+                self.push(Op.FRESH)
             case _:
                 return False
         return True
