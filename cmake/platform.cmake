@@ -29,7 +29,7 @@ if(WIN32)
   target_compile_definitions(tensormap_options INTERFACE
     _CRT_SECURE_NO_WARNINGS NOMINMAX WIN32_LEAN_AND_MEAN)
   if(NOT MINGW)
-    # Microsoft's runtime has no 128-bit division, nor __builtin_cpu_supports.
+    # Microsoft's runtime has no 128-bit division.
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} --rtlib=compiler-rt -print-libgcc-file-name
                     OUTPUT_VARIABLE compiler_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
     cmake_path(SET compiler_runtime "${compiler_runtime}")

@@ -39,7 +39,7 @@ class SoftExtended {
   bool negative_;
 };
 
-#if LDBL_MAX_EXP > 4 * DBL_MAX_EXP + 256 && !defined(TENSORMAP_PORTABLE)
+#if __LDBL_MAX_EXP__ > 4 * __DBL_MAX_EXP__ + 256 && !defined(TENSORMAP_PORTABLE)
 using Extended = long double;
 #else
 using Extended = SoftExtended;

@@ -166,7 +166,7 @@ class EntryRing {
     }
     for (size_t step = 1; low > tail_ && (*this)[low - 1].task >= task; step *= 4) {
       high = low - 1;
-      low -= std::min(step, low - tail_);
+      low -= std::min<Position>(step, low - tail_);
     }
     while (low < high) {
       const Position middle = low + (high - low) / 2;

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from systems import MACOS
 
 from tensormap._native.kernels import instruction_set, instruction_sets
 
@@ -25,6 +27,15 @@ def test_every_other_path(name):
     files = HERE / "test_accuracy.py", HERE / "test_layouts.py"
     done = python(name, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *files)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_cpu_is_judged_as_numpy_judges_it():
+    has = np._core._multiarray_umath.__cpu_features__
+    needs = {"avx2": ["AVX2", "FMA3", "F16C"], "neon": ["ASIMD"]}
+    needs["avx512"] = ["AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL"]
+    expected = {name for name, features in needs.items() if all(map(has.get, features))}
+    # macOS saves the registers of AVX-512 only once a thread has used them.
+    assert set(instruction_sets()) - {"baseline"} == expected - ({"avx512"} if MACOS else set())
 
 
 def test_the_default_is_the_widest():

@@ -1,5 +1,6 @@
 // SoftExtended against the processor's long double, bit for bit where that is x87's.
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <random>
 

@@ -13,15 +13,22 @@ namespace {
 
 size_t allocations = 0, failing_allocation = SIZE_MAX;
 
-[[gnu::noinline]] void* allocate(size_t size, size_t alignment) {
+#ifdef _WIN32
+void* from_heap(size_t size, size_t alignment) { return _aligned_malloc(size, alignment); }
+void release(void* memory) { _aligned_free(memory); }
+#else
+void* from_heap(size_t size, size_t alignment) {
   void* memory;
-  if (allocations++ == failing_allocation || posix_memalign(&memory, alignment, size)) {
-    throw std::bad_alloc();
-  }
+  return posix_memalign(&memory, alignment, size) ? nullptr : memory;
+}
+[[gnu::noinline]] void release(void* memory) { std::free(memory); }
+#endif
+
+[[gnu::noinline]] void* allocate(size_t size, size_t alignment) {
+  void* const memory = allocations++ == failing_allocation ? nullptr : from_heap(size, alignment);
+  if (!memory) throw std::bad_alloc();
   return memory;
 }
-
-[[gnu::noinline]] void release(void* memory) { std::free(memory); }
 
 }  // namespace
 

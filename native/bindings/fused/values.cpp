@@ -1,7 +1,7 @@
 #include "bindings/fused/values.h"
 
-#include <cfloat>
 #include <cmath>
+#include <limits>
 
 namespace tensormap::fused::python {
 namespace {
@@ -35,9 +35,11 @@ bool is_basic_item(PyObject* item) {
 // Whether `type` takes the value without overflow or underflow.
 bool in_range(double value, int type) {
   if (!std::isfinite(value) || value == 0) return true;
+  using Float = std::numeric_limits<float>;
   const double size = std::abs(value);
   if (type == NPY_HALF) return size >= 0x1p-14 && size <= 65504;
-  return (type != NPY_FLOAT && type != NPY_CFLOAT) || (size >= FLT_MIN && size <= FLT_MAX);
+  return (type != NPY_FLOAT && type != NPY_CFLOAT) ||
+         (size >= Float::min() && size <= Float::max());
 }
 
 bool converts_quietly(PyObject* number, int type) {

@@ -81,8 +81,8 @@ ViewInfo read_buffer(PyObject* object, const PartSink& sink) {
                   reinterpret_cast<int64_t>(buffer.buf),
                   buffer.itemsize,
                   static_cast<size_t>(buffer.ndim),
-                  buffer.shape,
-                  buffer.strides},
+                  as_int64(buffer.shape),
+                  as_int64(buffer.strides)},
                  sink);
   return {true, !buffer.readonly, true, false};
 }

@@ -7,7 +7,11 @@
 
 namespace tensormap::bindings {
 
-static_assert(std::is_same_v<npy_intp, int64_t> && std::is_same_v<Py_ssize_t, int64_t>);
+// Python's sizes are longs, and on macOS an int64_t is a long long. Only libraries write them.
+inline const int64_t* as_int64(const Py_ssize_t* sizes) {
+  static_assert(sizeof(Py_ssize_t) == sizeof(int64_t));
+  return reinterpret_cast<const int64_t*>(sizes);
+}
 
 // The view's first part is its own elements; others are the same elements in a file, or a mask.
 using PartSink = std::function<void(const Strided&)>;
@@ -30,8 +34,8 @@ inline Strided strided_of(PyArrayObject* array) {
           reinterpret_cast<int64_t>(PyArray_DATA(array)),
           PyArray_ITEMSIZE(array),
           static_cast<size_t>(PyArray_NDIM(array)),
-          PyArray_DIMS(array),
-          PyArray_STRIDES(array)};
+          as_int64(PyArray_DIMS(array)),
+          as_int64(PyArray_STRIDES(array))};
 }
 
 inline PyTypeObject* described_type = nullptr;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/fused/evaluator.h"
+#include "kernels/instruction_sets.h"
 
 namespace tensormap::fused {
 namespace {
@@ -214,10 +215,11 @@ template <class T>
 template <class T>
 Kernel best_kernel() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) return run_avx512<T>;
-  if (__builtin_cpu_supports("avx2")) return run_avx2<T>;
-#endif
+  constexpr Kernel kByInstructionSet[] = {run_baseline<T>, run_avx2<T>, run_avx512<T>};
+  return kByInstructionSet[kernels::instruction_sets().size() - 1];
+#else
   return run_baseline<T>;
+#endif
 }
 
 // The first of the axes that every operand walks with one stride.

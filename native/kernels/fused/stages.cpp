@@ -27,7 +27,7 @@ Region region_of(const Operand& operand, const Statement& statement, bool write)
   if (axis >= 0) row.extents[axis] = 1;
   const Bounds bounds = bounds_of(operand, row);
   const int64_t stride = axis >= 0 ? operand.strides[axis] : 0;
-  int64_t bytes = std::min(bounds.high - bounds.low, row.size() * kCacheLine);
+  int64_t bytes = std::min<int64_t>(bounds.high - bounds.low, row.size() * kCacheLine);
   bytes = std::min(std::max(bytes, kCacheLine), std::abs(stride));
   if (axis < 0) bytes = row.size() * operand.itemsize / statement.rows();
   return {bounds, stride, bytes, write};
