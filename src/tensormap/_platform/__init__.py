@@ -20,6 +20,8 @@ cpu_clock = _system.cpu_clock
 usable_memory = _system.usable_memory
 # Zeros whose pages take no memory until they are touched.
 sparse_zeros = _system.sparse_zeros
+# A byte for each of their pages, odd if it is known to have been touched. Some systems give none.
+touched_pages = _system.touched_pages
 # Environment variables under which new memory is always the same, where there are any.
 predictable_malloc = _system.predictable_malloc
 # The file or shared memory behind an `mmap`, given an address in it.

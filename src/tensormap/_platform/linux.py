@@ -1,5 +1,6 @@
 """Linux's side of the platform layer. `__init__` says what each name is for."""
 
+import ctypes
 import functools
 import mmap
 import os
@@ -7,11 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tensormap._platform import posix
-from tensormap._platform.backing import Backing
+from tensormap._platform.backing import Backing, addresses_of
 
 assert sys.platform == "linux", f"tensormap runs on Linux, macOS and Windows, not {sys.platform}"
 
@@ -79,7 +80,21 @@ def _text_of(path: str) -> str:
 
 
 def sparse_zeros(size: int) -> mmap.mmap:
-    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
+    zeros = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
+    with suppress(OSError):  # the kernel has no huge pages
+        zeros.madvise(mmap.MADV_NOHUGEPAGE)
+    return zeros
+
+
+def touched_pages(zeros: mmap.mmap) -> bytes:
+    flags = ctypes.create_string_buffer(-(-len(zeros) // mmap.PAGESIZE))
+    start = ctypes.c_void_p(addresses_of(zeros).start)
+    return b"" if _libc().mincore(start, ctypes.c_size_t(len(zeros)), flags) else flags.raw
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def predictable_malloc() -> dict[str, str]:

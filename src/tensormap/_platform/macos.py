@@ -88,6 +88,10 @@ def sparse_zeros(size: int) -> mmap.mmap:
     return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
 
 
+def touched_pages(zeros: mmap.mmap) -> bytes:
+    return b""
+
+
 def predictable_malloc() -> dict[str, str]:
     return {"MallocPreScribble": "1"}
 

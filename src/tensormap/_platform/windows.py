@@ -118,6 +118,10 @@ def sparse_zeros(size: int) -> mmap.mmap:
     return mmap.mmap(-1, size)  # all of it counts against the page file, though
 
 
+def touched_pages(zeros: mmap.mmap) -> bytes:
+    return b""
+
+
 def predictable_malloc() -> dict[str, str]:
     return {}
 
