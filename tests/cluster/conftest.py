@@ -1,8 +1,11 @@
 """One real cluster for these tests: two worker processes on loopback."""
 
+import warnings
 from importlib.util import find_spec
 
 import pytest
+
+import tensormap as tm
 
 collect_ignore_glob = [] if find_spec("distributed") else ["test_*.py"]
 
@@ -17,9 +20,11 @@ def client():
 
 @pytest.fixture
 def rt(client):
+    from cluster.local import until
+
     from tensormap.distributed import DaskRuntime
 
-    client.wait_for_workers(2, timeout=60)
+    until(lambda: len(client.cluster.scheduler.running) == 2, 90)  # an earlier test may kill one
     with DaskRuntime(client) as runtime:
         yield runtime
 
@@ -33,8 +38,16 @@ def gate(rt, tmp_path):
     gate.open()
 
 
+@pytest.fixture(autouse=True)
+def _a_right_program_gives_no_warning():
+    with warnings.catch_warnings(action="error", category=tm.RaceWarning):
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _workers_need_not_import_the_tests(request):
     import cloudpickle
+    from cluster import tasks
 
+    cloudpickle.register_pickle_by_value(tasks)
     cloudpickle.register_pickle_by_value(request.module)

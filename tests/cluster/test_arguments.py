@@ -17,6 +17,7 @@ from operator import methodcaller
 
 import numpy as np
 import pytest
+from cluster.local import once_waiting
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime
@@ -110,26 +111,6 @@ def test_two_mappings_of_one_file(rt, tmp_path):
     assert rt.submit(np.sum, tm.In(first)).result() == 6
     with pytest.raises(ValueError, match="two mappings"):
         rt.submit(np.copyto, tm.Out(first[2:]), tm.In(second))
-
-
-def test_torch_tensors_and_modes(rt):
-    torch = pytest.importorskip("torch")
-    a, weights = np.ones(4, np.float32), torch.ones(2, dtype=torch.bfloat16, requires_grad=True)
-
-    def scale(tensor, by):
-        tensor.mul_(by.sum())
-        return torch.is_grad_enabled(), by.dtype
-
-    with pytest.raises(ValueError, match="requires grad"):
-        rt.submit(len, weights)
-    rt.submit(double, a)
-    with torch.no_grad():
-        seen = rt.submit(scale, torch.from_numpy(a)[::2], tm.In(weights))
-    rt.submit(torch.neg, torch.ones(2), out=(grown := torch.empty(0)))
-    with pytest.raises(RuntimeError, match="resiz"):
-        rt.wait()
-    assert not len(grown)
-    assert (a.tolist(), seen.result()) == ([4, 2, 4, 2], (False, torch.bfloat16))
 
 
 def test_errstate_goes_with_the_task(rt):
@@ -276,6 +257,8 @@ def test_writes_that_the_code_shows_need_no_mark(rt):
 def test_a_view_of_a_cluster_array_that_a_task_returns_cannot_be_written_in_vain(rt):
     part, new = rt.submit(lambda x: (x[::2], x + 1), rt.array(4, "f8", 1)).result()
     assert (part.tolist(), part.flags.writeable, new.flags.writeable) == ([1, 1], False, True)
+    with pytest.raises(ValueError, match="read-only copy, since a task returned a view"):
+        double(rt.submit(np.flip, tm.In(rt.array(4, "f8"))))
 
 
 def test_a_view_that_a_task_returns_shows_later_writes_with_no_wait_in_submit(rt, gate):
@@ -346,7 +329,7 @@ def test_a_result_that_is_an_output_is_that_array(rt, gate):
     same = rt.submit(np.add, a, 1, out=a)
     before = rt.submit(np.sum, same)
     double(a)
-    threading.Timer(0.1, gate.open).start()
+    once_waiting(gate.open)
     after = rt.submit(np.sum, same)
     assert (before.result(), after.result()) == (8, 16)
     assert same.result() is a
@@ -376,7 +359,7 @@ def test_a_window_of_one(client, gate):
     a = np.ones(2)
     with DaskRuntime(client, window=1) as rt:
         held = rt.submit(gate)
-        threading.Timer(0.1, gate.open).start()
+        once_waiting(gate.open)
         double(a)
         assert held.done()
         double(a)
@@ -400,6 +383,14 @@ def test_threads_submit_and_wait_at_once(rt):
     assert (a == 12).all()
 
 
+UNGUARDED = """
+import multiprocessing
+if __name__ == "__main__":  # as Dask starts a worker, but some of its versions retry for ever
+    multiprocessing.get_context("spawn").Process().start()
+else:
+    from tensormap.distributed import DaskRuntime
+    DaskRuntime()
+"""
 SCRIPT = """
 import os, numpy as np, tensormap as tm
 from tensormap.distributed import DaskRuntime
@@ -429,10 +420,9 @@ if __name__ == "__main__":
 """
 
 
-def test_a_script_with_no_main_guard_is_told_so(tmp_path):
-    (script := tmp_path / "script.py").write_text(SCRIPT.replace('__name__ == "__main__"', "True"))
+def test_a_worker_that_imports_a_script_with_no_main_guard_says_so(tmp_path):
+    (script := tmp_path / "script.py").write_text(UNGUARDED)
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100)
-    assert run.returncode
     assert "must start the runtime under" in run.stderr
 
 

@@ -2,11 +2,10 @@
 
 import gc
 import os
-import time
 
 import numpy as np
 import pytest
-from cluster.local import bytes_held, until
+from cluster.local import bytes_held, only_on, tasks_of, until
 from cluster.views import run_random_program
 
 import tensormap as tm
@@ -27,26 +26,26 @@ def test_a_cluster_array_behaves_as_a_real_one(rt, fill):
     assert np.array_equal(rt.gather(tensor.as_strided((5,), (21,), 3)), askew)
 
 
-def test_a_terabyte_costs_only_what_is_written(rt, client):
+def test_a_terabyte_costs_only_what_is_written(rt):
     big = rt.array((10**6, 10**6), "uint8", fill=1)
     rt.submit(np.copyto, tm.Out(big[:1000, 500:1500]), 3)
     assert rt.submit(np.sum, tm.In(big[999:1001, :1000])).result() == 3000
     assert rt.gather(big[:2000:1000, 499:501]).tolist() == [[1, 3], [1, 1]]
-    assert bytes_held(client) < 3 * MEGABYTE
+    assert bytes_held(rt)() < 3 * MEGABYTE
 
 
-def test_versions_that_nothing_can_read_are_released(rt, client):
+def test_versions_that_nothing_can_read_are_released(rt):
     a = rt.array(MEGABYTE, "uint8")
     futures = [rt.submit(np.add, a, 1, out=a) for _ in range(20)]
     rt.wait()
-    until(lambda: MEGABYTE <= bytes_held(client) < 1.5 * MEGABYTE)
+    until(lambda: MEGABYTE <= bytes_held(rt)() < 1.5 * MEGABYTE)
     assert futures[0].result() is a
     del a, futures
     gc.collect()
-    until(lambda: bytes_held(client) == 0)
+    until(lambda: bytes_held(rt)() == 0)
 
 
-def test_a_border_does_not_keep_its_whole_first_version(rt, client):
+def test_a_border_does_not_keep_its_whole_first_version(rt):
     grid = np.random.default_rng(0).random((512, 256))
     tensor, expected = rt.array(grid.shape, grid.dtype), grid.copy()
     rt.submit(np.copyto, tm.Out(tensor), tm.In(grid))
@@ -55,7 +54,7 @@ def test_a_border_does_not_keep_its_whole_first_version(rt, client):
         expected[inside] *= -1
         rt.wait()
         assert np.array_equal(rt.gather(tensor), expected)
-    until(lambda: bytes_held(client) < 1.1 * MEGABYTE)
+    until(lambda: bytes_held(rt)() < 1.1 * MEGABYTE)
 
 
 def test_a_task_never_sees_what_an_earlier_one_left_in_a_buffer(rt):
@@ -68,38 +67,34 @@ def test_a_task_never_sees_what_an_earlier_one_left_in_a_buffer(rt):
 
 
 def test_a_tile_stays_on_its_worker_though_its_halo_is_on_an_idle_one(rt, client, gate):
-    def place(view):
-        view[...] = 1
-        time.sleep(0.05)
-        return os.getpid()
-
-    tiles = rt.array((6, 16384), "uint8")
-    homes = [future.result() for future in [rt.submit(place, tm.Out(tile)) for tile in tiles]]
-    elsewhere = next(index for index, home in enumerate(homes) if home != homes[0])
-    address = next(name for name, pid in client.run(os.getpid).items() if pid == homes[0])
+    tiles, workers = rt.array((2, 16384), "uint8"), client.run(os.getpid)
+    for tile, address in zip(tiles, workers, strict=True):
+        with only_on(client, address):
+            rt.submit(np.copyto, tm.Out(tile), 1).result()
+    address = next(iter(workers))
     busy = client.submit(gate, workers=[address], pure=False)
     until(lambda: client.processing()[address])
-    where = rt.submit(lambda *_: os.getpid(), tiles[0], tm.In(tiles[elsewhere, :8]))
-    assert where.result() == homes[0]
+    where = rt.submit(lambda *_: os.getpid(), tiles[0], tm.In(tiles[1, :8]))
+    assert where.result() == workers[address]
     assert not busy.done()
 
 
-def test_temporary_arrays_are_released_and_their_addresses_reused(rt, client):
+def test_temporary_arrays_are_released_and_their_addresses_reused(rt):
     sums = [rt.submit(np.sum, np.full(MEGABYTE // 8, i)).result() for i in range(6)]
     assert sums == [i * MEGABYTE // 8 for i in range(6)]
     rt.submit(int)
-    until(lambda: bytes_held(client) < MEGABYTE)
+    until(lambda: bytes_held(rt)() < MEGABYTE)
 
 
-def test_closing_leaves_nothing_on_the_cluster(rt, client):
+def test_closing_leaves_nothing_on_the_cluster(rt):
     a, b = np.zeros(1000), rt.array(1000, "f8", 1)
     kept = rt.submit(np.add, a, b, out=a), rt.submit(np.negative, b)
     rt.close()
-    until(lambda: not client.cluster.scheduler.tasks)
+    until(lambda: not tasks_of(rt)())
     assert kept[0].result().sum() == -kept[1].result().sum() == 1000
 
 
-def test_halos_get_keys_of_their_own_and_nothing_passes_the_driver(rt, client, monkeypatch):
+def test_halos_get_keys_of_their_own_and_nothing_passes_the_driver(rt, monkeypatch):
     def relax(source, target):
         target[...] = source[:-2] + source[2:]
 

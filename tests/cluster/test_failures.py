@@ -3,20 +3,26 @@
 import asyncio
 import gc
 import os
+import re
+import runpy
 import signal
 import subprocess
 import sys
 import threading
 import traceback
+import warnings
 from concurrent.futures import CancelledError
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cluster.local import Gate, bytes_held, until
+from cluster.local import Gate, bytes_held, once_waiting, until
 from distributed import Client, KilledWorker
 from systems import press_ctrl_c
 
 import tensormap as tm
+import tensormap.distributed
 from tensormap.distributed import DaskRuntime
 
 
@@ -164,7 +170,7 @@ def test_ctrl_c_cancels_what_is_unfinished_and_the_runtime_goes_on(rt, gate):
     first.result()
     rt.submit(gate, a)
     queued = [rt.submit(np.add, a, 1, out=a) for _ in range(200)]
-    threading.Timer(0.2, press_ctrl_c).start()
+    once_waiting(press_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         rt.wait()
     assert all(future.cancelled() for future in queued)
@@ -263,7 +269,7 @@ def test_a_scheduler_that_dies_is_an_error(tmp_path):
                     )
                 )
                 client._timeout = 0.1  # or it would try to reconnect for as long again
-                threading.Timer(0.1, scheduler.kill).start()
+                once_waiting(scheduler.kill)
                 with pytest.raises(ConnectionError, match="lost the Dask scheduler"):
                     rt.close()
                 assert a.tolist() == [0, 0]
@@ -271,11 +277,26 @@ def test_a_scheduler_that_dies_is_an_error(tmp_path):
             scheduler.kill()
 
 
-def test_a_missing_extra_says_what_to_install():
-    code = "import sys; sys.modules['distributed'] = None; import tensormap.distributed"
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "ImportError" in run.stderr
-    assert "pip install 'tensormap-runtime[dask]'" in run.stderr
+@pytest.mark.parametrize(
+    ("package", "stand_in", "problem"),
+    [
+        ("distributed", None, "it cannot be imported"),
+        ("distributed", SimpleNamespace(__version__="2024.12.1"), "2024.12.1 is installed"),
+        ("zarr", SimpleNamespace(__version__="3.1.5"), "3.1.5 is installed"),
+    ],
+)
+def test_a_missing_or_old_package_says_what_to_install(rt, monkeypatch, package, stand_in, problem):
+    def use():
+        runpy.run_path(tensormap.distributed.__file__)
+        rt.open_zarr("a.zarr")
+
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    floor = re.search(rf"{package}\]?>=([\d.]+)", project)[1]
+    wanted = rf"needs {package} {floor} or later, but {problem}.*tensormap-runtime\[dask\]"
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, package, stand_in)
+        with pytest.raises(ImportError, match=wanted):
+            use()
 
 
 def test_misuse(rt, client):
@@ -323,6 +344,9 @@ def test_a_callback_may_submit_but_not_wait(rt, gate):
 def test_dropping_an_open_runtime_warns_and_frees_the_cluster(client):
     rt, a = DaskRuntime(client), np.zeros(1000)
     rt.submit(a.fill, 1).result()
-    with pytest.warns(RuntimeWarning, match="never closed"):
+    held = bytes_held(rt)
+    assert held()
+    with warnings.catch_warnings(record=True, action="always") as caught:
         del rt
-    until(lambda: (gc.collect(), bytes_held(client))[1] == 0)
+        until(lambda: any("never closed" in str(each.message) for each in caught))
+    until(lambda: (gc.collect(), held())[1] == 0)

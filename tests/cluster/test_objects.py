@@ -2,37 +2,15 @@
 
 import contextlib
 import dataclasses
-import importlib
-import sys
 import threading
 import types
 from operator import methodcaller
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from cluster.tasks import assert_as_in_order, fill, total
 
 import tensormap as tm
-from tensormap.distributed import DaskRuntime
-
-
-@tm.task
-def fill(x: tm.Out, value):
-    x[...] = value
-
-
-@tm.task
-def total(x: tm.In):
-    return float(np.sum(x))
-
-
-def assert_as_in_order(client, program):
-    """The program returns a function that gives what it made, once its tasks are done."""
-    with threadpool_limits(1):  # as Dask's workers have it: the number of threads changes bits
-        expected = program()()
-    with DaskRuntime(client):
-        outcome = program()
-    np.testing.assert_equal(outcome(), expected)
 
 
 @dataclasses.dataclass
@@ -233,14 +211,6 @@ def test_a_result_that_is_a_member_is_ordered(client):
     assert_as_in_order(client, program)
 
 
-def test_a_result_that_only_a_state_shares_is_read_only(rt):
-    solver = Solver(np.zeros(4), np.zeros(4))
-    made = rt.submit(lambda s: setattr(s, "new", np.ones(2)) or s.new, tm.InOut(solver))
-    fill(made, 2)
-    with pytest.raises(ValueError, match="read-only"):
-        rt.wait()
-
-
 def test_closures(client):
     def program():
         a, table, log, count = np.zeros(4), np.arange(4.0), [], 0
@@ -266,86 +236,6 @@ def test_closures(client):
     assert_as_in_order(client, program)
 
 
-MODULE = """
-import threading
-import numpy as np
-import tensormap as tm
-
-grid, scale, calls, lock, MISSING = np.zeros(4), 1, 0, threading.Lock(), object()
-
-class Config:
-    table = np.zeros(2)
-
-class Writer:
-    def put(self, at):
-        global calls
-        with lock:
-            calls += 1
-        grid[at] = scale * calls
-
-def put(at, default=MISSING):
-    assert default is MISSING
-    Writer().put(at) if at < 0 else None
-    grid[at] += scale
-
-def read():
-    return grid.sum(), calls
-
-def configure():
-    Config.table[0] = 1
-"""
-
-
-@pytest.fixture
-def module(client, tmp_path):
-    (tmp_path / f"{(name := tmp_path.name)}.py").write_text(MODULE)
-    client.run(lambda: sys.path.append(str(tmp_path)))
-    sys.path.append(str(tmp_path))
-    yield importlib.import_module(name)
-    sys.path.remove(str(tmp_path))
-    del sys.modules[name]
-
-
-def test_the_globals_of_a_module_that_workers_import(rt, module):
-    module.scale = 3
-    for at in range(3):
-        rt.submit(module.Writer().put, at)
-        rt.submit(module.put, at)
-    assert rt.submit(module.read).result() == (27, 3)
-    rt.wait()
-    assert (module.grid.tolist(), module.calls) == ([6, 9, 12, 0], 3)
-    with pytest.raises(TypeError, match=r"Config\.table, but a worker would use its own"):
-        rt.submit(module.configure)
-
-
-def test_the_attributes_of_a_module_that_workers_import(rt, module):
-    def reset():
-        module.Config.table = None
-
-    def count():
-        module.calls += 1
-
-    module.scale = 5
-    rt.submit(lambda: module.grid.fill(module.scale))
-    rt.wait()
-    assert module.grid.tolist() == [5] * 4
-    for fn, name in [(reset, "module.Config"), (count, "module")]:
-        with pytest.raises(TypeError, match=f"assigns an attribute of {name},"):
-            rt.submit(fn)
-
-
-def test_the_globals_of_a_script(rt):
-    scope = {"__name__": "script"}
-    exec(MODULE.replace("threading.Lock()", "memoryview(b'')").replace("with lock", "if 1"), scope)
-    for at in range(3):
-        rt.submit(scope["Writer"]().put, at)
-    assert rt.submit(scope["read"]).result() == (6, 3)
-    rt.submit(scope["configure"])
-    rt.wait()
-    assert (scope["grid"].tolist(), scope["calls"]) == ([1, 2, 3, 0], 3)
-    assert scope["Config"].table.tolist() == [1, 0]
-
-
 def test_a_write_that_the_code_hides_is_an_error(rt):
     a, log, settings = np.zeros(2), [], types.SimpleNamespace(rate=1)
     for call, name in [
@@ -356,7 +246,6 @@ def test_a_write_that_the_code_hides_is_an_error(rt):
         rt.submit(*call)
         with pytest.raises(RuntimeError, match=rf"changed {name}, .*needs the mark tm\.InOut"):
             rt.wait()
-    assert rt.submit(list.pop, tm.In([4])).result() == 4
 
 
 def test_a_reader_may_fill_a_cache(rt):
@@ -367,6 +256,12 @@ def test_a_reader_may_fill_a_cache(rt):
             return 6
 
     assert rt.submit(lambda shape, name: getattr(shape, name), Shape(), "area").result() == 6
+
+
+def test_a_reader_may_fill_a_cache_that_an_earlier_task_stored(rt):
+    state = types.SimpleNamespace()
+    rt.submit(setattr, tm.InOut(state), "_cache", {})
+    assert rt.submit(lambda s: s._cache.setdefault(1, 2), tm.In(state)).result() == 2
 
 
 def test_the_program_may_assign_what_tasks_do_not(rt):
@@ -390,89 +285,6 @@ def test_a_future_that_a_task_asks_for_its_result(rt):
     owner = types.SimpleNamespace(futures=[made], size=2)
     assert rt.submit(lambda: made.result().sum()).result() == 3
     assert rt.submit(lambda o: o.size, owner).result() == 2
-
-
-def test_xarray(client):
-    xr = pytest.importorskip("xarray")
-
-    @tm.task
-    def derive(ds):
-        ds["w"] = 2 * ds["u"]
-        ds["u"][0] = 7
-
-    def program():
-        u = np.zeros(4)
-        ds = xr.Dataset({"u": ("x", u)}, {"x": np.arange(4)})
-        fill(ds["u"], 1)
-        seen = total(ds["u"])
-        derive(ds)
-        return lambda: (u, ds["w"].values, tm.result(seen), ds["u"].values is u)
-
-    assert_as_in_order(client, program)
-
-
-@pytest.mark.parametrize("replace", [False, True])
-def test_pandas(client, replace):
-    pd = pytest.importorskip("pandas")
-
-    @tm.task
-    def update(df: tm.InOut):
-        if replace:
-            df["a"] = df["a"] + 1
-        else:
-            df.loc[:, "a"] += 1
-
-    def program():
-        df = pd.DataFrame({"a": np.zeros(4), "b": np.ones(4), "name": list("wxyz")})
-        seen = [(update(df), total(df["a"]))[1] for _ in range(2)]
-        return lambda: (df.to_dict(), [*map(tm.result, seen)])
-
-    assert_as_in_order(client, program)
-
-
-def test_a_sparse_matrix(rt):
-    sparse = pytest.importorskip("scipy.sparse")
-    matrix = sparse.csr_array(np.eye(4))
-    fill(matrix.data, 2)
-    assert rt.submit(lambda m: (m @ np.ones(4)).sum(), tm.In(matrix)).result() == 8
-    rt.submit(lambda m: m.setdiag(3), matrix)
-    rt.wait()
-    assert matrix.sum() == 12
-
-
-def test_training_a_torch_module(client):
-    torch = pytest.importorskip("torch")
-
-    @tm.task
-    def gradients(model, x: tm.In):
-        loss = model(x).square().sum()
-        loss.backward()
-        return loss
-
-    def program():
-        torch.manual_seed(0)
-        model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
-        optimizer, x = torch.optim.SGD(model.parameters(), 0.1, 0.9), torch.rand(4, 3)
-        weight, losses = model[0].weight, []
-        for _ in range(3):
-            tm.task(optimizer.zero_grad)()
-            losses.append(gradients(model, x))
-            tm.task(optimizer.step)()
-        return lambda: (
-            [tm.result(loss).item() for loss in losses],
-            [each.tolist() for each in (*model.state_dict().values(), weight.grad)],
-            model[0].weight is weight,
-        )
-
-    assert_as_in_order(client, program)
-
-
-def test_a_task_inherits_modes_and_settings(rt):
-    torch, sklearn = pytest.importorskip("torch"), pytest.importorskip("sklearn")
-    with torch.autocast("cpu"), sklearn.config_context(working_memory=7):
-        product = rt.submit(torch.mm, tm.In(torch.eye(2)), tm.In(torch.eye(2)))
-        memory = rt.submit(lambda: sklearn.get_config()["working_memory"])
-    assert (product.result().dtype, memory.result()) == (torch.bfloat16, 7)
 
 
 def test_what_the_user_has_a_task_inherit(rt):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cluster.local import kill_a_worker, until
+from cluster.local import kill_a_worker, only_on
 from cluster.views import SIZE, sliced, strange
-from distributed import Status
+from threadpoolctl import threadpool_limits
 
 import tensormap as tm
 from tensormap._runtime.base import Scope
@@ -116,7 +116,8 @@ def example(name):
     module = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
     sizes, options = EXAMPLES[name]
     arrays, expected = module["make"](**sizes), module["make"](**sizes)
-    module["run"](*expected, **options)
+    with threadpool_limits(1):  # as Dask's workers have it
+        module["run"](*expected, **options)
     return arrays, lambda: module["run"](*arrays, **options), expected
 
 
@@ -181,25 +182,13 @@ def test_a_task_that_kills_its_worker_once_counts_once(rt, tmp_path):
 
 
 def test_updates_of_an_array_and_of_its_middle_on_different_workers_both_survive(rt, client):
-    def increment(view, avoid):
-        if os.getpid() == avoid:
-            raise AssertionError("it ran on the worker that was paused")
+    def increment(view):
         view += 1
+        return os.getpid()
 
-    def set_status(name, dask_worker):
-        dask_worker.memory_manager.memory_pause_fraction = False
-        dask_worker.status = Status[name]
-
-    a, scheduler = np.zeros((4, 4)), client.cluster.scheduler
-    for view, (address, process) in zip(
-        (a, a[1:3, 1:3]), client.run(os.getpid).items(), strict=True
-    ):
-        client.run(set_status, "paused", workers=[address])
-        try:
-            until(lambda: len(scheduler.running) == 1)
-            rt.submit(increment, view, process).result(30)
-        finally:
-            client.run(set_status, "running", workers=[address])
-            until(lambda: len(scheduler.running) == 2)
+    a, workers = np.zeros((4, 4)), client.run(os.getpid)
+    for view, address in zip((a, a[1:3, 1:3]), workers, strict=True):
+        with only_on(client, address):
+            assert rt.submit(increment, view).result(30) == workers[address]
     rt.wait()
     assert a.tolist() == [[1, 1, 1, 1], [1, 2, 2, 1], [1, 2, 2, 1], [1, 1, 1, 1]]

@@ -3,17 +3,17 @@
 import asyncio
 import concurrent.futures
 import os
-import threading
 
 import numpy as np
 import pytest
-from cluster.local import until
+from cluster.local import once_waiting, tasks_of, until
+from cluster.tasks import assert_as_in_order
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime
 
 
-def test_ready_tasks_of_higher_priority_start_first(rt, client, gate, tmp_path):
+def test_ready_tasks_of_higher_priority_start_first(rt, gate, tmp_path):
     def note(priority, _):
         with open(tmp_path / f"worker {os.getpid()}", "a") as log:
             log.write(f"{priority} ")
@@ -21,8 +21,8 @@ def test_ready_tasks_of_higher_priority_start_first(rt, client, gate, tmp_path):
     opened = rt.submit(gate)
     for priority in [-1] * 12 + [1] * 12:
         rt.submit(tm.task(note, priority=priority, threads="all"), priority, opened)
-    until(lambda: sum(key[0].startswith("note") for key in [*client.cluster.scheduler.tasks]) == 24)
-    known = [task for key, task in [*client.cluster.scheduler.tasks.items()] if "note" in key[0]]
+    until(lambda: sum(task.state in ("waiting", "processing") for task in tasks_of(rt)()) == 25)
+    known = [task for task in tasks_of(rt)() if task.key[0].startswith("note")]
     by_priority = [task.key[2] for task in sorted(known, key=lambda task: task.priority)]
     submitted = sorted(by_priority)
     assert by_priority == submitted[12:] + submitted[:12]
@@ -52,10 +52,7 @@ def test_a_reduction_has_the_bits_of_the_plain_loop(client, op):
         last = tm.task(np.copy)(tm.In(total))
         return lambda: (total, [*map(tm.result, results)], tm.result(last))
 
-    expected = program()()
-    with DaskRuntime(client):
-        outcome = program()
-    np.testing.assert_equal(outcome(), expected)
+    assert_as_in_order(client, program)
 
 
 def test_tasks_that_reduce_run_at_the_same_time(rt, gate):
@@ -94,7 +91,7 @@ def test_submit_waits_while_the_copies_exceed_max_bytes(client, gate):
     with DaskRuntime(client, max_bytes=1000) as rt:
         small, large = (rt.submit(gate, tm.In(np.zeros(n))) for n in (100, 1000))
         assert not small.done()
-        threading.Timer(0.1, gate.open).start()
+        once_waiting(gate.open)
         rt.submit(int)
         assert large.done()
 

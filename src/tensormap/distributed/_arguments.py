@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 from tensormap._calls.record import Call, FutureArgument, Touch, touches_of
 from tensormap._runtime.future import TaskSkipped
+from tensormap.distributed._call_pickler import Finished
 from tensormap.distributed._memory import Memory
-from tensormap.distributed._objects import holders_of, key_of
 from tensormap.distributed._order import Task, returnable, writes_into
 from tensormap.distributed._outputs import Has
-from tensormap.distributed._packing import Finished
+from tensormap.distributed._pickling import is_read_only_copy, same
 from tensormap.distributed._results import Results
+from tensormap.distributed._state import holders_of, key_of
 
 
 class Remote(NamedTuple):
@@ -54,12 +55,13 @@ class Arguments:
             return
         value = result()
         mode = argument.mode or ("InOut" if argument.assigned else None)
+        if mode not in (None, "In") and is_read_only_copy(value):
+            raise ValueError(
+                f"submit: {argument.name} is a read-only copy, since a task returned a view of an "
+                "array that the driver does not have; pass a view of that array itself"
+            )
         self.touches += touches_of(value, mode, argument.name)
-        self.fetched[id(future)] = partial(_same if argument.replaced else Finished, value)
-
-
-def _same(value: Any) -> Any:
-    return value
+        self.fetched[id(future)] = partial(same if argument.replaced else Finished, value)
 
 
 def as_remote(
@@ -72,11 +74,11 @@ def as_remote(
         is_alone = producer.result is not None and not producer.has & Has.ALIASES
         return Remote(argument, producer, True, []) if is_alone else None
     if producer.will_fail or not (
-        producer.overwritten or writes_into(call.touches, producer.touches)
+        producer.overwritten_by or writes_into(call.touches, producer.touches)
     ):
         return Remote(argument, producer, True, [])
-    if (habit := results.habit_of(producer)) is not None:
-        return None if habit & Has.ALIASES else Remote(argument, producer, False, [])
+    if (seen := results.seen_from_line(producer)) is not None:
+        return None if seen & Has.ALIASES else Remote(argument, producer, False, [])
     views = [each for each in returnable(producer.touches) if id(each.value) in producer.things]
     read = [each._replace(mode="In", marked=True) for each in views if each.is_view]
     return Remote(argument, producer, False, read)
@@ -100,8 +102,8 @@ def unknown_holders(
                 needed = True
             elif writer.state == "pending":  # a worker can follow moves within one argument
                 is_generator = memory.objects[key_of(holder)].snapshot.is_generator
-                habit = results.habit_of(writer)
-                may_link = habit is None or bool(habit & Has.LINKS)
+                seen = results.seen_from_line(writer)
+                may_link = seen is None or bool(seen & Has.LINKS)
                 needed = may_link and not is_generator and _mixes(writer)
             else:
                 needed = bool(writer.has & Has.LINKS)

@@ -122,6 +122,14 @@ def pack(block: Block, memory: Bytes) -> Bytes:
     return packed.reshape(-1)
 
 
+def without(block: Block, others: Iterable[Block]) -> list[Block]:
+    """Disjoint blocks that make up what is left of one."""
+    rest = [block]
+    for other in others:
+        rest = _split_each(rest, other)[1]
+    return rest
+
+
 def split(a: Block, b: Block) -> Parts:
     """Disjoint blocks that make up `a`: those inside `b`, and those outside it."""
     if a == b:
@@ -219,9 +227,9 @@ def _split_periodic(a: Block, b: Block) -> Parts:
     ends = {touched[0], touched[-1]}
     inside, outside = _split_each((a.row(i) for i in sorted(ends) if i not in alike), b)
     if alike:
-        within, without = split(a.row(alike.start), b)
+        within, beyond = split(a.row(alike.start), b)
         inside += [part.repeated(stride, len(alike)) for part in within]
-        outside += [part.repeated(stride, len(alike)) for part in without]
+        outside += [part.repeated(stride, len(alike)) for part in beyond]
     return inside, outside + a.rows(0, touched.start) + a.rows(touched.stop, count)
 
 
@@ -235,8 +243,8 @@ def _split_by_each(a: Block, ascending: Iterable[Block]) -> Parts:
     outside: list[Block] = []
     ahead = [a]
     for b in ascending:
-        within, without = _split_each(ahead, b)
+        within, beyond = _split_each(ahead, b)
         inside += within
-        outside += [part for part in without if part.end <= b.end]
-        ahead = [part for part in without if part.end > b.end]
+        outside += [part for part in beyond if part.end <= b.end]
+        ahead = [part for part in beyond if part.end > b.end]
     return inside, outside + ahead

@@ -3,8 +3,10 @@
 import asyncio
 import copy
 import itertools
+import multiprocessing
 import os
 import re
+import sys
 import threading
 import time
 import weakref
@@ -27,11 +29,11 @@ from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._interrupts import uninterrupted
 
 # The type of a finished task's output, or its exception.
-Verdict = type | BaseException
+Outcome = type | BaseException
 
 # Seconds for a batch to fill, since a message costs the scheduler as much as ten tasks. The first
 # goes soon; while more follow it, the workers are busy and the time grows.
-_LEAST_LINGER, _MOST_LINGER = 0.002, 0.1
+_LEAST_DELAY, _MOST_DELAY = 0.002, 0.1
 
 
 class Key:
@@ -70,11 +72,12 @@ class Cluster:
         self._has_notes = False
         self._serials = itertools.count()
         # A task's inputs are held until it is sent, or the scheduler could forget them first.
-        self._unsent: list[tuple[Key, Any, Sequence[Key], Callable[[Verdict], None] | None]] = []
+        self._unsent: list[tuple[Key, Any, Sequence[Key], Callable[[Outcome], None] | None]] = []
         self.one_batch = threading.RLock()  # what is added while it is held is sent together
+        self._listeners: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
         self._sending = threading.Lock()
         self._due: float | None = None
-        self._linger, self._sent_at = _LEAST_LINGER, 0.0
+        self._delay, self._sent_at = _LEAST_DELAY, 0.0
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self.thread = threading.Thread(target=self._serve, name="tensormap-dask", daemon=True)
         self.thread.start()
@@ -86,7 +89,7 @@ class Cluster:
         call: tuple[Any, ...],
         inputs: Sequence[Key] = (),
         nbytes: int = 0,
-        report: Callable[[Verdict], None] | None = None,
+        report: Callable[[Outcome], None] | None = None,
         stay: bool = False,
     ) -> Key:
         """Have a worker run `call`, a function and its first arguments, with the inputs' values.
@@ -134,11 +137,12 @@ class Cluster:
             except Exception as error:
                 self._lose(f"sending failed with {error!r}")
                 return
+            heard = []
             for (key, report), future in zip(wanted, futures, strict=True):
                 key.future = future
                 if report:
-                    weakref.finalize(key, _release, future)  # the callback holds it too
-                    future.add_done_callback(partial(self._heard, weakref.ref(key), report))
+                    heard.append((weakref.ref(key), future._state, report))
+            self.client.loop.add_callback(self._listen, heard)
 
     def fetch(self, keys: Sequence[Key]) -> list[Fragments]:
         """The keys' values. Raises, rather than wait for a cluster that is gone."""
@@ -198,7 +202,7 @@ class Cluster:
         return Key((f"{group}-{self.token}", -rank, next(self._serials), STAY * stay), nbytes)
 
     def _queue(
-        self, key: Key, node: Any, inputs: Sequence[Key], report: Callable[[Verdict], None] | None
+        self, key: Key, node: Any, inputs: Sequence[Key], report: Callable[[Outcome], None] | None
     ) -> Key:
         with self.one_batch:
             self._unsent.append((key, node, inputs, report))
@@ -213,13 +217,13 @@ class Cluster:
                 self.send()
             try:
                 timeout = None if self._due is None else max(0, self._due - time.monotonic())
-                chore = self._inbox.get(timeout=timeout)
+                job = self._inbox.get(timeout=timeout)
             except Empty:
                 continue
-            if chore is None:
+            if job is None:
                 break
-            chore()
-            del chore  # it may hold a task, and so the runtime
+            job()
+            del job  # it may hold a task, and so the runtime
         self._unsent = []
         if self._has_notes and self.connected():
             with suppress(OSError):
@@ -229,30 +233,34 @@ class Cluster:
     def _schedule(self) -> None:
         if self._due is None:
             now = time.monotonic()
-            streaming = now - self._sent_at < 5 * _LEAST_LINGER + self._linger / 2
-            self._linger = min(3 * self._linger, _MOST_LINGER) if streaming else _LEAST_LINGER
-            self._due = now + self._linger
+            streaming = now - self._sent_at < 5 * _LEAST_DELAY + self._delay / 2
+            self._delay = min(3 * self._delay, _MOST_DELAY) if streaming else _LEAST_DELAY
+            self._due = now + self._delay
 
-    def _heard(self, key: weakref.ref[Key], report: Callable[[Verdict], None], future: Any) -> None:
-        """On the one thread that runs the callbacks of every Dask client, so it only passes on."""
+    def _listen(self, tasks: list[tuple[weakref.ref[Key], Any, Callable[[Outcome], None]]]) -> None:
+        """On the client's loop. `add_done_callback` would take each end through one more thread."""
+        for task in tasks:
+            self._listeners.add(listener := asyncio.create_task(self._hear(*task)))
+            listener.add_done_callback(self._listeners.discard)
+
+    async def _hear(
+        self, key: weakref.ref[Key], state: Any, report: Callable[[Outcome], None]
+    ) -> None:
+        while state.status in ("pending", "lost"):
+            await state.wait()
         if key() is None:  # we released it ourselves
             return
-        if future.status == "cancelled":
-            self._lose(getattr(future._state.exception, "reason", None) or "a task was cancelled")
-        elif future.status == "error":
-            self._inbox.put(partial(report, copy.copy(future._state.exception)))
+        if state.status == "cancelled":
+            self._lose(getattr(state.exception, "reason", None) or "a task was cancelled")
+        elif state.status == "error":
+            self._inbox.put(partial(report, copy.copy(state.exception)))
         else:
-            self._inbox.put(partial(report, future.type))
+            self._inbox.put(partial(report, state.type))
 
     def _lose(self, reason: str) -> None:
         if self._loss is None:
             self._loss = reason
             self._inbox.put(self._on_loss)
-
-
-def _release(future: Any) -> None:
-    with suppress(RuntimeError):  # the client's loop has closed
-        future.release()
 
 
 def _checked(client: Any) -> Any:
@@ -269,16 +277,14 @@ def _checked(client: Any) -> Any:
 
 
 def _start_local(owned: ExitStack) -> Any:
-    untyped: Any = distributed
-    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    try:
-        cluster = untyped.LocalCluster(host="127.0.0.1", scheduler_kwargs=options)
-    except RuntimeError as error:
-        error.add_note(
+    if "--multiprocessing-fork" in sys.orig_argv and multiprocessing.parent_process() is None:
+        raise RuntimeError(  # this is a worker, which is still importing the script
             "DaskRuntime: worker processes import the main script, so it must start the runtime "
             'under `if __name__ == "__main__":`'
         )
-        raise
+    untyped: Any = distributed
+    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    cluster = untyped.LocalCluster(host="127.0.0.1", scheduler_kwargs=options)
     owned.callback(cluster.close)
     client = untyped.Client(cluster, set_as_default=False)
     owned.callback(client.close)

@@ -37,10 +37,3 @@ def carrying(error: BaseException) -> TaskError:
         stand_in.add_note("".join(traceback.format_exception(error)))
         pickled = dumps(stand_in)
     return TaskError(summary, pickled)
-
-
-def unseen_change(name: str) -> RuntimeError:
-    return RuntimeError(
-        f"the task changed {name}, which its code was not seen to write; on a cluster, that needs "
-        "the mark tm.InOut, on an argument or in touches= (or tm.In, to let the change be lost)"
-    )

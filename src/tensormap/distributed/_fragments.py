@@ -1,12 +1,13 @@
 """What the cluster's keys hold, and how a worker puts views together from them."""
 
 from collections.abc import Sequence
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
 
-from tensormap.distributed._blocks import Block, Bytes, copy_bytes, pack
-from tensormap.distributed._private import Arena, Span, allocate
+from tensormap.distributed._arenas import Arena, Span, allocate, repeated
+from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes, pack, without
 
 
 class Fragments:
@@ -48,13 +49,6 @@ class Fill(NamedTuple):
     part: Block
     element: bytes
 
-    def apply(self, arena: Arena) -> None:
-        size, part = len(self.element), self.part
-        # Only an address modulo the element's size matters, which makes the source small.
-        folded = Block(part.start % size, part.run, tuple((s % size, n) for s, n in part.axes))
-        pattern = np.frombuffer(self.element * -(-folded.end // size), np.uint8)
-        copy_bytes(folded.of(pattern), arena.bytes(part))
-
 
 class Assembly(NamedTuple):
     """How to rebuild some views, each a (storage, span), in private memory."""
@@ -62,14 +56,48 @@ class Assembly(NamedTuple):
     spans: list[tuple[int, Span]]
     copies: list[Copy]
     fills: list[Fill]
-    blank: list[int]  # the views that those two do not cover
+    blank: list[int]  # the views that are not read, and start as zeros
+    frames: list[int]  # those that are neither read nor written, and only lie around others
 
     def build(self, inputs: Sequence[Fragments]) -> list[Arena]:
-        arenas = allocate(self.spans)
-        for view in self.blank:
+        arenas = allocate(self.spans, self.frames)
+        for arena in {arenas[view] for view in self.frames}:
+            arena.poison_around(self.named_in(arena, arenas))
+        for view in [*self.blank, *(fill.view for fill in self.fills if not any(fill.element))]:
             arenas[view].clear()
         for view, part, source, fragment, place in self.copies:
             copy_bytes(inputs[source].at(fragment, place), arenas[view].bytes(part))
-        for fill in self.fills:
-            fill.apply(arenas[fill.view])
+        for view, part, element in self.fills:
+            if any(element):
+                copy_bytes(repeated(element, part), arenas[view].bytes(part))
         return arenas
+
+    def named_in(self, arena: Arena, arenas: list[Arena]) -> list[Block]:
+        """The bytes of an arena's views, but for frames."""
+        return [
+            block_of(*span)[0]
+            for view, (_, span) in enumerate(self.spans)
+            if arenas[view] is arena and view not in self.frames and not span.is_empty
+        ]
+
+    def differs(
+        self, view: int, arena: Arena, inputs: Sequence[Fragments], written: list[Block]
+    ) -> bool:
+        """Whether a view is no longer as it was built, outside these blocks."""
+        copies = [each for each in self.copies if each.view == view]
+        parts = [(c.part, inputs[c.source].at(c.fragment, c.place)) for c in copies]
+        parts += [(f.part, repeated(f.element, f.part)) for f in self.fills if f.view == view]
+        for part, built in parts:
+            if (rest := without(part, written)) == [part]:
+                pairs = [(part, built)]
+            else:
+                packed = np.ascontiguousarray(built).reshape(-1)
+                pairs = [(piece, piece.within(part).of(packed)) for piece in rest]
+            if not all(_equal(arena.bytes(piece), old) for piece, old in pairs):
+                return True
+        return False
+
+
+def _equal(now: Bytes, old: Bytes) -> bool:
+    word = f"u{gcd(now.shape[-1], 8)}"
+    return np.array_equal(now.view(word), old.reshape(now.shape).view(word))

@@ -25,9 +25,10 @@ class ClusterFuture(Future[Any]):
         result, session = super().result(timeout), self._session
         # A result that leads to the task's own arguments should show what it wrote to them.
         if self.task.has & Has.ALIASES and not self._is_current and session.is_running:
-            with session.memory.turn:
+            with session.memory.lock:
                 session.memory.download(session.memory.reached_by(touches_of(result, "In", "")))
             self._is_current = True
+        session.warn(self.task.group)
         return result
 
     def done(self) -> bool:

@@ -1,6 +1,5 @@
 """The driver's own memory: one storage, by address, so that arrays meet whatever owns them."""
 
-import hashlib
 import weakref
 from collections import deque
 from collections.abc import Iterable
@@ -8,9 +7,9 @@ from typing import Any, NamedTuple
 
 from tensormap._native.layout import parts_of
 from tensormap._native.runtime import owner_of
-from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes, pack
+from tensormap.distributed._blocks import Block, block_of, copy_bytes, pack
 from tensormap.distributed._cluster import Cluster, Key
-from tensormap.distributed._edits import Edits
+from tensormap.distributed._edits import Edits, digest_at, digest_of
 from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._transfer import download
 from tensormap.distributed._versions import Piece, Source, Storage, Version
@@ -20,7 +19,8 @@ from tensormap.distributed._views import StorageName, memory_at
 class _Upload(Version):
     """A copy of the driver's bytes, good for as long as the program leaves them alone."""
 
-    digest: bytes | None
+    digest: bytes | None  # None once the program has changed them
+    sample: bytes
     checked_in: int
 
 
@@ -48,7 +48,7 @@ class Host(Storage):
         self._freed: deque[tuple[int, Block]] = deque()  # finalizers may run anywhere
         self._files: dict[tuple[StorageName, int], FileUse] = {}
         self._epoch = 0
-        self.edits = Edits(self.whole, _digest_at)
+        self.edits = Edits(self.whole)
 
     def observed(self) -> None:
         """The program may have learnt that a task is done, and change the arrays that it read."""
@@ -64,14 +64,16 @@ class Host(Storage):
     def sources(
         self, pieces: list[Piece], view: Any, rank: int
     ) -> tuple[list[Source], list[Block]]:
-        pieces = [(part, None if self._is_stale(version) else version) for part, version in pieces]
+        stale = {*filter(self._is_stale, {version for _, version in pieces})}
+        pieces = [(part, None if version in stale else version) for part, version in pieces]
         found, missing = super().sources(pieces, view, rank)
         if missing:
             packed = [pack(part.shifted(-part.start), memory_at(part)) for part in missing]
             key, owner = self._cluster.upload(rank, Fragments(packed)), self._owner(view)
             for fragment, part in enumerate(missing):
                 upload = _Upload(part, key, fragment, part)
-                upload.digest, upload.checked_in = _digest(packed[fragment]), self._epoch
+                upload.digest, upload.checked_in = digest_of(packed[fragment]), self._epoch
+                upload.sample = digest_at(part, sampled=True)
                 upload.state, upload.owner = "kept", owner
                 self.table.assign(part, upload)
                 found += upload.sources(part)
@@ -81,14 +83,14 @@ class Host(Storage):
         version = super().write(block, key, fragment, view)
         version.owner = self._owner(view)
         for part, old in version.predecessors():
-            if _is_home(old):
+            if _is_on_driver(old):
                 self.edits.watch(part, version.owner)
         return version
 
     def changes(self, blocks: list[Block]) -> list[tuple[Source, Any]]:
         """What tasks have written here, each with what keeps its memory alive meanwhile."""
         pieces = [piece for block in blocks for piece in self.settled(block)]
-        written = [(part, v, v.owner()) for part, v in pieces if v and not _is_home(v)]
+        written = [(part, v, v.owner()) for part, v in pieces if v and not _is_on_driver(v)]
         return [
             (source, owner)
             for part, version, owner in written
@@ -109,7 +111,7 @@ class Host(Storage):
 
     def is_current(self, block: Block) -> bool:
         """Whether no task has written here, or is to."""
-        return all(_is_home(version) for _, version in self.pieces(block, ("void",)))
+        return all(_is_on_driver(version) for _, version in self.pieces(block, ("void",)))
 
     def clashes(self, uses: Iterable[FileUse]) -> bool:
         """Whether versions by address would miss that two mappings show the same bytes."""
@@ -125,10 +127,11 @@ class Host(Storage):
             return False
         if version.owner() is None:
             return True
-        if version.checked_in != self._epoch and version.digest is not None:
-            version.checked_in = self._epoch
-            if _digest_at(version.block) != version.digest:
-                version.digest = None
+        # Until the program hears of a task's end it should change nothing, so a sample will do.
+        sampled, version.checked_in = version.checked_in == self._epoch, self._epoch
+        before = version.sample if sampled else version.digest
+        if version.digest is not None and digest_at(version.block, sampled) != before:
+            version.digest = None
         return version.digest is None
 
     def _owner(self, view: Any) -> Any:
@@ -143,15 +146,6 @@ class Host(Storage):
         return self._owners[id(owner)]
 
 
-def _is_home(version: Version | None) -> bool:
+def _is_on_driver(version: Version | None) -> bool:
     """Whether the driver's own bytes are the newest."""
     return version is None or isinstance(version, _Upload)
-
-
-def _digest_at(block: Block) -> bytes:
-    memory = memory_at(block)
-    return _digest(pack(block.shifted(-block.start), memory) if block.axes else memory)
-
-
-def _digest(data: Bytes) -> bytes:
-    return hashlib.sha256(data.data).digest()

@@ -1,9 +1,10 @@
-"""Every storage that a runtime knows, and bringing their newest versions home."""
+"""Every storage that a runtime knows, and downloading their newest versions."""
 
 from __future__ import annotations
 
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,17 @@ from tensormap._calls.record import Touch, touches_of
 from tensormap._calls.stores import Place, parts_for, route_of
 from tensormap._layout import LogicalTensor
 from tensormap._layout.storage import HOST
+from tensormap.distributed._arenas import Arena, repeated
 from tensormap.distributed._blocks import Block, block_of, copy_bytes
 from tensormap.distributed._cluster import Cluster, Key
-from tensormap.distributed._fragments import Fill
+from tensormap.distributed._copies import STORED, Copies
 from tensormap.distributed._host import Host
 from tensormap.distributed._interrupts import uninterrupted
-from tensormap.distributed._objects import ObjectStorage, holders_of, key_of, restoring_order
+from tensormap.distributed._objects import ObjectStorage
 from tensormap.distributed._outputs import Has, originals
 from tensormap.distributed._pickling import loads
-from tensormap.distributed._private import Arena
+from tensormap.distributed._requirements import require
+from tensormap.distributed._state import Variable, holders_of, key_of, restoring_order
 from tensormap.distributed._transfer import URGENT, download
 from tensormap.distributed._versions import Filled, Storage, Version
 from tensormap.distributed._views import Array, Located, StorageName, host_blocks, locate
@@ -31,13 +34,14 @@ if TYPE_CHECKING:
 
 
 class Memory:
-    """Hold `turn` to use it. `settling` holds the states of versions still."""
+    """Hold `lock` to use it. `order_lock` holds the states of versions still."""
 
-    def __init__(self, cluster: Cluster, settling: threading.Condition) -> None:
-        self._cluster, self.settling = cluster, settling
-        self.turn = threading.RLock()  # never held while waiting for a task
+    def __init__(self, cluster: Cluster, order_lock: threading.Condition, copies: Copies) -> None:
+        self._cluster, self.order_lock, self._copies = cluster, order_lock, copies
+        self.lock = threading.RLock()  # never held while waiting for a task
         self.host = Host(cluster)
         self.objects: dict[Hashable, ObjectStorage] = {}
+        self.assigned: defaultdict[type, set[str]] = defaultdict(set)  # by any task, in classes
         self.newly_opened: list[Touch] = []  # places that tasks may still be using directly
         self._logical: dict[StorageName, Storage] = {}
         self._zarr: dict[Place, ZarrStorage] = {}
@@ -56,13 +60,9 @@ class Memory:
         return tensor
 
     def open_zarr(self, source: Any) -> LogicalTensor:
-        try:
-            from tensormap.distributed import _zarr, _zarr_handles
-        except ImportError as error:
-            raise ImportError(
-                f"open_zarr needs Zarr 3 ({error}); "
-                "install it with: pip install 'tensormap-runtime[dask]'"
-            ) from error
+        require("zarr", "open_zarr")
+        from tensormap.distributed import _zarr, _zarr_handles
+
         handle = _zarr_handles.opened(source)
         storage = self._zarr.get(handle.place)
         if storage is None:
@@ -129,12 +129,14 @@ class Memory:
     def write_state(self, holder: Any, key: Key, task: Any) -> tuple[Storage, Version]:
         storage = self.objects.get(key_of(holder)) or ObjectStorage(holder)
         self.objects[key_of(holder)] = storage
+        if isinstance(holder, Variable) and isinstance(holder.namespace, type):
+            self.assigned[holder.namespace].add(holder.name)
         version = storage.write(storage.whole, key, 0, None)
         version.owner = task
         return storage, version
 
     def forget_unchanged(self, storage: ObjectStorage, version: Version) -> None:
-        """This version is as the driver has it. Hold `settling`, and not `turn`."""
+        """This version is as the driver has it. Hold `order_lock`, and not `lock`."""
         if storage.newest() is version and storage.is_among(self.objects):
             del self.objects[key_of(storage.holder)]
 
@@ -153,29 +155,29 @@ class Memory:
         return storage
 
     def has_changes(self) -> bool:
-        """Whether anything that tasks wrote is still to go home."""
-        with self.settling:
-            return bool(self.objects) or any(home.changes([home.whole]) for home in self._homes())
+        """Whether anything that tasks wrote is still to be downloaded."""
+        with self.order_lock:
+            return bool(self.objects) or any(each.changes([each.whole]) for each in self._backed())
 
     def download(self, touches: list[Touch] | None) -> None:
         """Store what finished tasks wrote to these views and objects, or to any."""
         self.host.sweep()
         if touches is None:
-            for home in self._homes():
-                self._download_to(home, [home.whole])
+            for storage in self._backed():
+                self._download_to(storage, [storage.whole])
             self._restore([*self.objects.values()])
         else:
             self._download_some(touches)
         self.watch_for_edits()
 
     def watch_for_edits(self) -> None:
-        """The program is about to learn that a task is done. This needs no `turn`."""
+        """The program is about to learn that a task is done. This needs no `lock`."""
         if self.host.edits.unhashed:
-            with self.turn:
+            with self.lock:
                 self.host.edits.start()
 
     def require_no_edits(self) -> None:
-        """Raise, once, if what came home has overwritten a change of the program's own."""
+        """Raise, once, if a download has overwritten a change of the program's own."""
         if self.host.edits.found:
             self.host.edits.found = False
             raise RuntimeError(
@@ -191,19 +193,19 @@ class Memory:
         storage, span = self.storage_of(tensor, located, "gather: the view"), located.span
         if span.is_empty:
             return np.empty(span.shape, tensor.dtype)
-        with self.settling:
+        with self.order_lock:
             sources, blank = storage.sources(storage.settled(block_of(*span)[0]), None, URGENT)
         arena = Arena([span])
         arena.clear()
-        for part in blank if storage.element else ():
-            Fill(0, part, storage.element).apply(arena)
+        for part in blank if any(storage.element) else ():
+            copy_bytes(repeated(storage.element, part), arena.bytes(part))
         for part, data in download(self._cluster, sources):
             copy_bytes(data, arena.bytes(part))
         view = arena.view(span, tensor.dtype)
         return view if view.flags.c_contiguous else view.copy()
 
     def clean_up(self) -> None:
-        """Call when all is home. Then only a cluster array could make old tasks run again."""
+        """Call when all is downloaded. Then only a cluster array could make old tasks run again."""
         if not any(isinstance(storage, Filled) for storage in [*self._logical.values()]):
             for storage in self._zarr.values():
                 storage.clean_up()
@@ -217,7 +219,8 @@ class Memory:
         finally:
             self._zarr.clear()
 
-    def _homes(self) -> list[Host | ZarrStorage]:
+    def _backed(self) -> list[Host | ZarrStorage]:
+        """The storages that a wait downloads to."""
         return [self.host, *self._zarr.values()]
 
     def _download_some(self, touches: list[Touch]) -> None:
@@ -237,19 +240,19 @@ class Memory:
             self._download_to(storage, wanted)
         self.download_states(holders)
 
-    def _download_to(self, home: Any, blocks: list[Block]) -> None:
-        with self.settling:
-            changes = home.changes(blocks)
+    def _download_to(self, storage: Any, blocks: list[Block]) -> None:
+        with self.order_lock:
+            changes = storage.changes(blocks)
             # Another thread may have submitted tasks since the wait.
-            done = [block for block in blocks if home.is_settled(block)]
+            done = [block for block in blocks if storage.is_settled(block)]
         if changes:
-            home.receive(changes)
+            storage.receive(changes)
         with uninterrupted():
             for block in done:
-                home.forget(block)
+                storage.forget(block)
 
     def _restore(self, storages: list[ObjectStorage]) -> None:
-        with self.settling:
+        with self.order_lock:
             writers = {v.owner for each in storages if (v := each.newest_settled())}
             # Holders that one task linked may share what is new, so they come back together.
             linked = [each for task in writers if task.has & Has.LINKS for each in task.holders]
@@ -272,3 +275,8 @@ class Memory:
                 storage.receive(entries)
             for storage in done:
                 self.objects.pop(key_of(storage.holder), None)
+        with self.order_lock:
+            for storage, entries in changes.items():
+                if storage.group is not None:
+                    is_own = not versions[storage].owner.has & Has.LINKS
+                    self._copies.fetch(storage.group, STORED, entries, is_own)

@@ -1,65 +1,97 @@
-"""The globals of a module that a worker has imported for itself.
+"""The modules and classes that a worker has imported for itself.
 
-Its functions must see the driver's values. Usually the worker's own are equal to them, and tasks
-run side by side. Otherwise a task has the modules to itself, with the driver's values put in.
+Their code must see the driver's values. Usually the worker's own are equal to them, and tasks run
+side by side. Otherwise a task has the modules to itself, with the driver's values put in.
 """
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from operator import is_
+from types import ModuleType
 from typing import Any, NamedTuple
 
-from tensormap.distributed._errors import unseen_change
-from tensormap.distributed._state import Special, Variable, put_entries
+from tensormap._calls.libraries import is_library
+from tensormap.distributed._namespaces import classes_of, data_in, path_of
+from tensormap.distributed._state import Namespace, Special, Variable, is_cache, key_of, names_in
 
 _TOKEN = os.urandom(8).hex()
 _changed = threading.Condition()
 _users = 0  # tasks that use the modules as they are, or -1 for the one that has changed them
+_ever_swapped: set[Hashable] = set()  # so a change to these may be another thread's doing
 
 
 class Imported(NamedTuple):
-    """A global of such a module, and the task's own copy of it."""
+    """A variable of such a module or class, and the task's own copy of it."""
 
-    module: str
-    variable: Variable
+    name: str
+    own: Variable
+    copy: Variable
     assigned: bool
 
 
 @contextmanager
-def drivers_globals(
+def drivers_values(
     wanted: list[Imported], fingerprint: Callable[[Any], object], driver: tuple[str, int]
 ) -> Iterator[None]:
     """`fingerprint` must tell what the task may write from any copy of it."""
-    pairs = [
-        (Variable(vars(sys.modules[each.module]), each.variable.name), each)
-        for each in wanted
-        if each.module in sys.modules
-    ]
-    if not pairs:
+
+    def differs(each: Imported) -> bool:
+        return each.assigned or fingerprint(each.own.get()) != fingerprint(each.copy.get())
+
+    if not wanted:
         yield
         return
-    if not any(each.assigned for _, each in pairs):
-        with _using(alone=False):
-            before = [fingerprint(_value(own)) for own, _ in pairs]
-            if before == [fingerprint(_value(each.variable)) for _, each in pairs]:
-                yield
-                for (own, _), old in zip(pairs, before, strict=True):
-                    if fingerprint(_value(own)) != old:
-                        raise unseen_change(f"the global {own.name}")
-                return
+    with _using(alone=False):
+        if (first := next(filter(differs, wanted), None)) is None:
+            yield
+            return
     if driver == this_process():
         raise RuntimeError(
-            "a worker in the driver's own process cannot have other values for the globals of "
-            f"{pairs[0][1].module} than the driver has; pass them as arguments, or use processes"
+            f"a worker in the driver's own process cannot have a copy of {first.name}, which "
+            "belongs to an imported module; pass it as an argument, or use worker processes"
         )
-    with _using(alone=True), _swapped([(own, each.variable) for own, each in pairs]):
+    with _using(alone=True), _swapped(wanted):
         yield
 
 
 def this_process() -> tuple[str, int]:
     return _TOKEN, os.getpid()
+
+
+def users_namespaces() -> list[Namespace]:
+    """The globals of all the modules that are no library's, and the classes among them."""
+    modules = _users_modules(len(sys.modules))
+    members = [each for names in modules for each in [*names.values()]]
+    return [*modules, *classes_of(each for each in members if isinstance(each, type))]
+
+
+class Assignments:
+    """Notices those to any variable of some namespaces. It does not look into the values."""
+
+    def __init__(self, namespaces: Iterable[Namespace]) -> None:
+        self._before = {id(each): (each, names_in(each).copy()) for each in namespaces}
+
+    def undeclared(self, declared: set[Hashable]) -> Iterator[str]:
+        """The names of the variables that have been assigned since, unless they are caches."""
+        for namespace, before in self._before.values():
+            now = names_in(namespace).copy()
+            if len(now) == len(before) and all(map(is_, now.values(), before.values())):
+                continue
+            for name in [*data_in(namespace), *(before.keys() - now.keys())]:
+                variable, old = Variable(namespace, name), before.get(name, Special.DELETED)
+                is_known = key_of(variable) in declared or key_of(variable) in _ever_swapped
+                if not (old is variable.get() or is_known or is_cache(variable, name, old)):
+                    yield path_of(namespace, name)
+
+
+@lru_cache(1)
+def _users_modules(_count: int) -> list[dict[str, Any]]:
+    modules = [each for each in [*sys.modules.values()] if type(each) is ModuleType]
+    return [vars(each) for each in modules if "__file__" in vars(each) and not is_library(each)]
 
 
 @contextmanager
@@ -78,18 +110,14 @@ def _using(alone: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _swapped(pairs: list[tuple[Variable, Variable]]) -> Iterator[None]:
-    values = [(_value(own), _value(copy)) for own, copy in pairs]
-    for (own, _), (_, given) in zip(pairs, values, strict=True):
-        put_entries(own, {own.name: given})
+def _swapped(variables: list[Imported]) -> Iterator[None]:
+    _ever_swapped.update(key_of(each.own) for each in variables)
+    before = [each.own.get() for each in variables]
+    for each in variables:
+        each.own.set(each.copy.get())
     try:
         yield
     finally:
-        for (own, copy), (old, given) in zip(pairs, values, strict=True):
-            if _value(own) is not given:
-                put_entries(copy, {copy.name: _value(own)})
-            put_entries(own, {own.name: old})
-
-
-def _value(variable: Variable) -> Any:
-    return variable.namespace.get(variable.name, Special.DELETED)
+        for each, old in zip(variables, before, strict=True):
+            each.copy.set(each.own.get())
+            each.own.set(old)

@@ -3,14 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from tensormap._calls.record import Touch
-from tensormap.distributed._state import (
-    Entries,
-    Snapshot,
-    Variable,
-    put_entries,
-    stateful_parts,
-)
+from tensormap.distributed._copies import Group
+from tensormap.distributed._state import Entries, Snapshot, key_of, put_entries
 from tensormap.distributed._versions import Storage, Version
 
 
@@ -20,6 +14,7 @@ class ObjectStorage(Storage):
     def __init__(self, holder: Any) -> None:
         super().__init__(1)
         self.holder, self.snapshot = holder, Snapshot(holder)
+        self.group: Group | None = None  # if its state has a part in common with a result
 
     def newest(self) -> Version | None:
         """The state that a task submitted now reads, unless the driver has it."""
@@ -38,20 +33,3 @@ class ObjectStorage(Storage):
     def receive(self, entries: Entries) -> None:
         put_entries(self.holder, entries)
         self.snapshot = Snapshot(self.holder)
-
-
-def holders_of(touch: Touch) -> list[Any]:
-    """What has the state behind a touch by identity."""
-    if touch.identity is not None and touch.identity[1]:
-        return [Variable(touch.value, touch.name)]
-    return stateful_parts(touch.value)
-
-
-def restoring_order(holder: Any) -> bool:
-    """A legacy generator's state includes its bit generator's, which may be newer."""
-    return not hasattr(type(holder), "get_state")
-
-
-def key_of(holder: Any) -> Hashable:
-    """The same for as long as the holder lives."""
-    return (id(holder.namespace), holder.name) if isinstance(holder, Variable) else id(holder)

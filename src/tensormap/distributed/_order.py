@@ -18,7 +18,8 @@ from tensormap._layout import LogicalTensor, overlaps
 from tensormap._map import TensorMap
 from tensormap._runtime.failures import label_of
 from tensormap._runtime.future import skipped_error
-from tensormap.distributed._cluster import Key, Verdict
+from tensormap.distributed._cluster import Key, Outcome
+from tensormap.distributed._copies import Change, Group
 from tensormap.distributed._failures import Failure, Failures, earliest
 from tensormap.distributed._objects import ObjectStorage
 from tensormap.distributed._outputs import Has
@@ -40,9 +41,10 @@ class Task:
         self.waiting_for = 0
         self.predecessors: list[Task] = []  # until it is sent
         self.successors: list[Task] = []
-        self.overwritten = False  # a later task writes what it touches, while its future lives
+        # The first later task to write what it touches, while its result may still be used.
+        self.overwritten_by: Change | None = None
         self.will_fail = False  # or be skipped, whatever Dask says
-        self.verdict: Verdict | None = None
+        self.outcome: Outcome | None = None
         self.cause: Failure | None = None  # its own failure, or the one that it is skipped for
 
         self.key: Key | None = None
@@ -51,7 +53,10 @@ class Task:
         self.uploaded = 0  # bytes of the driver's that were copied for it
         self.has = Has(0)  # what its output holds, once it has succeeded
         self.things: dict[int, Any] = {}  # what it was given, by label, while its output needs that
-        self.holders: list[ObjectStorage] = []  # those that it writes
+        self.holders: list[ObjectStorage] = []  # whose states it uses; then, those that it linked
+        self.producers: list[Task] = []  # of the results that it gets copies of
+        self.consumers = 0  # the unsettled tasks that get a copy of its result
+        self.group: Group | None = None  # once a copy of its result has been made
         self.result: Key | None = None  # while it is on the cluster alone
         self.pickled_result: Any = None  # once fetched, until it is asked for
         self.value: Any = None  # from then on
@@ -60,6 +65,12 @@ class Task:
     def rank(self) -> int:
         """Of the tasks that are ready, Dask runs those of lowest rank first."""
         return self.id - self.priority * 2**30
+
+    def is_first_overwritten_by(self, later: Task) -> bool:
+        return self.overwritten_by is None and writes_into(later.touches, self.touches)
+
+    def as_change(self) -> Change:
+        return Change(self.id, f"task {self.name}", self.location)
 
     def shown_error(self) -> BaseException:
         """Of a task that failed or was skipped, for its future."""
@@ -100,8 +111,9 @@ class Order:
         for before in filter(None, map(self.live.get, earlier)):
             task.predecessors.append(before)
             before.successors.append(task)
-            if not before.overwritten and before.future() is not None:
-                before.overwritten = writes_into(task.touches, before.touches)
+            is_wanted = before.consumers or before.future() is not None
+            if is_wanted and before.is_first_overwritten_by(task):
+                before.overwritten_by = task.as_change()
             task.waiting_for += 1
             task.will_fail |= before.will_fail
         self.live[task.id] = task
@@ -112,14 +124,14 @@ class Order:
 
     def refuse(self, task: Task, error: BaseException) -> None:
         """With the lock held. The task cannot be sent, and will fail unless it is skipped."""
-        task.verdict = error
+        task.outcome = error
         _void(task)
 
-    def report(self, task: Task, verdict: Verdict | None = None) -> None:
+    def report(self, task: Task, outcome: Outcome | None = None) -> None:
         """Dask has finished the task, or will never see it."""
         with self.changed:
             if not task.will_fail and task.id in self.live:
-                task.verdict = verdict
+                task.outcome = outcome
             finished = self._settle([task])
         _call_back(finished)
 
@@ -141,11 +153,11 @@ class Order:
         self.cancel(tasks)
 
     def fail_all(self, error: Callable[[], BaseException]) -> None:
-        """No more verdicts will come."""
+        """No more outcomes will come."""
         with self.changed:
             tasks = [*self.live.values()]
             for task in tasks:
-                task.verdict = error() if task.verdict is None else task.verdict
+                task.outcome = error() if task.outcome is None else task.outcome
             finished = self._settle(tasks[::-1])
         _call_back(finished)
 
@@ -159,7 +171,7 @@ class Order:
         finished = []
         while ready:
             task = ready.pop()
-            known = task.will_fail or task.verdict is not None
+            known = task.will_fail or task.outcome is not None
             if task.waiting_for or not known or task.id not in self.live:
                 continue
             self._decide(task)
@@ -169,7 +181,10 @@ class Order:
                 successor.waiting_for -= 1
                 successor.cause = earliest([successor.cause, task.cause])
             ready += task.successors
-            task.touches, task.key, task.verdict = [], None, None
+            for producer in task.producers:
+                producer.consumers -= 1
+            task.producers, task.holders = [], task.holders if task.has & Has.LINKS else []
+            task.touches, task.key, task.outcome = [], None, None
             task.successors, task.inputs, task.versions = [], [], []
             finished.append(task)
         if finished:
@@ -183,8 +198,8 @@ class Order:
             task.cause.raised = task.id < self._abandoned_before
         elif task.cause is not None:
             task.state = "skipped"
-        elif isinstance(task.verdict, BaseException):
-            task.cause = Failure(task.id, task.name, task.location, task.verdict)
+        elif isinstance(task.outcome, BaseException):
+            task.cause = Failure(task.id, task.name, task.location, task.outcome)
             task.state = "failed"
         else:
             self._on_success(task)

@@ -4,42 +4,57 @@ A state or a result may refer to what the task was given. In the pickle that is 
 the driver's own object, or a `Part` of the memory of one.
 """
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from enum import IntFlag
-from typing import Any, NamedTuple
+from enum import IntFlag, auto
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tensormap.distributed._arenas import Arena, Span
 from tensormap.distributed._blocks import block_of, copy_bytes
 from tensormap.distributed._fragments import Fragments
 from tensormap.distributed._pickling import loads
-from tensormap.distributed._private import Arena, Span
 from tensormap.distributed._views import Form, host_blocks, is_tensor, memory_at
 
 
 class Has(IntFlag):
-    """What an output holds. After the views' fragments come the state and the result."""
+    """What an output holds. After the views' fragments come the state, warnings and the result."""
 
-    RESULT = 1  # one that is not None. The last fragment is its pickle, with labels
-    ALIASES = 2  # there are labels in it. The fragment before is a copy, for other workers
-    STATE = 4  # some holder differs from the driver's
-    LINKS = 8  # and which arrays and holders it leads to may differ
-
-
-# Dask tells the driver the type of each finished key, which saves asking for every output.
-_OUTPUTS = [type(f"Output{has}", (Fragments,), {"__module__": __name__}) for has in range(16)]
-globals().update({kind.__name__: kind for kind in _OUTPUTS})  # for pickle to find
-
-
-def output(has: Has, items: Sequence[Any]) -> Fragments:
-    made: Fragments = _OUTPUTS[has](items)
-    return made
+    RESULT = auto()  # one that is not None. The last fragment is its pickle, with labels
+    MUTABLE = auto()  # it is more than a number or a string
+    ALIASES = auto()  # there are labels in it. The fragment before is a copy, for other workers
+    STATE = auto()  # some holder differs from the driver's
+    LINKS = auto()  # and which arrays and holders it leads to may differ
+    REWRITES = auto()  # the task changed something that an earlier one had stored
+    SHARED_RESULT = auto()  # the result has a part in common with another result, or with a state
+    SHARED_STATE = auto()  # a state has one with a result
+    WARNING = auto()
 
 
-def contents(kind: object) -> Has:
-    return Has(_OUTPUTS.index(kind))  # type: ignore[arg-type]
+def __getattr__(name: str) -> type[Fragments]:
+    """Dask tells the driver the type of each finished key, which saves asking for every output."""
+    if not (numbers := re.fullmatch(r"Output(\d+)_(\d+)", name)):
+        raise AttributeError(name)
+    has, shared = map(int, numbers.groups())
+    made = type(name, (Fragments,), {"__module__": __name__, "has": Has(has), "shared": shared})
+    return cast("type[Fragments]", globals().setdefault(name, made))
+
+
+def output(has: Has, items: Sequence[Any], shared: int = 0) -> Fragments:
+    """`shared` is a mask of the parts of other results that the result has too."""
+    kind: type[Fragments] = getattr(sys.modules[__name__], f"Output{has.value}_{shared}")
+    return kind(items)
+
+
+def contents(kind: Any) -> Has:
+    return cast("Has", kind.has)
+
+
+def shared_parts(kind: Any) -> int:
+    return cast("int", kind.shared)
 
 
 class Part(NamedTuple):
@@ -68,6 +83,11 @@ def result_part(whole: Fragments) -> Fragments:
 def state_part(fragment: int, whole: Fragments) -> Fragments:
     """An output's state, which has no fragment if every holder is as the driver has it."""
     return Fragments([whole.items[fragment]] if contents(type(whole)) & Has.STATE else [])
+
+
+def warning_part(whole: Fragments) -> Fragments:
+    has = contents(type(whole))
+    return Fragments([whole.items[-1 - (has & (Has.RESULT | Has.ALIASES)).bit_count()]])
 
 
 def pickled_result(whole: Fragments) -> Fragments:

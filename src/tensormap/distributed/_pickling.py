@@ -2,11 +2,12 @@
 
 import io
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from operator import methodcaller
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 import numpy as np
@@ -16,17 +17,22 @@ from tensormap._layout import LogicalTensor
 from tensormap._native.calls import TASK_ATTRIBUTE
 from tensormap._runtime.decorator import task
 from tensormap._runtime.kernels import div_grad
+from tensormap.distributed._classes import reduce_class
 from tensormap.distributed._views import Array, is_tensor, is_zarr
 
 _ARRAYS = np.ndarray, LogicalTensor
+_NEVER_LABELLED = frozenset([type(None), bool, int, float, str])
 _CONSTANTS = {type(None), bool, int, float, complex, str, bytes, ModuleType, CodeType}
 
 # By function: what it referred to, and its pickle then. Making one is half the cost of a submit.
 _functions: WeakKeyDictionary[FunctionType, tuple[list[Any], bytes | None]] = WeakKeyDictionary()
+_read_only_copies: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Writes `labels[id(x)]` in place of `x`. What it dumps in turn shares its objects."""
+
+    defines_classes = False  # whether its classes replace those that the reader has
 
     def __init__(self, labels: Mapping[int, Any] | None = None) -> None:
         self.file = io.BytesIO()
@@ -35,7 +41,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.labelled: set[int] = set()  # the ids that it has written a label for
         self.arrays: list[Any] = []  # the arrays and tensors that it has copied
         self.functions: list[FunctionType] = []  # those that travel by value
+        self.classes: list[type] = []  # the user's
         self.names_users_code = False  # which the reader will import, with globals of its own
+        self._tensors: dict[tuple[int, Any], Any] = {}
 
     def label_array(self, array: Any) -> Any:
         """A label for an array or a tensor that has none in `labels`, or None to copy it."""
@@ -51,6 +59,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return {identity: value for identity, (_, value) in self.memo.copy().items()}
 
     def persistent_id(self, value: Any) -> Any:
+        if type(value) in _NEVER_LABELLED:  # most of what is pickled, so this comes first
+            return None
         label = self.labels.get(id(value))
         if label is None and (isinstance(value, _ARRAYS) or is_tensor(value)):
             label = self.label_array(value)
@@ -62,12 +72,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, np.ndarray) or is_tensor(value):
             self.arrays.append(value)
             if is_tensor(value) and value.grad_fn is not None:  # its history cannot go with it
-                return _same, (value.detach(),)
+                return same, (value.detach(),)
+            if is_tensor(value) and (first := self._first_on_storage(value)) is not value:
+                layout = tuple(value.shape), value.stride(), value.storage_offset()
+                return methodcaller("as_strided", *layout), (first,)
         elif isinstance(value, MethodType) and is_zarr(value.__self__):  # it may arrive as NumPy's
             return getattr, (value.__self__, value.__name__)
         elif isinstance(value, FunctionType | type | ModuleType):
             return self._reduce_definition(value)
         return super().reducer_override(value)
+
+    def _first_on_storage(self, tensor: Any) -> Any:
+        """Torch would give each tensor a storage of its own."""
+        if str(tensor.layout) != "torch.strided" or tensor.requires_grad or tensor.is_conj():
+            return tensor
+        address = tensor.untyped_storage().data_ptr()
+        return self._tensors.setdefault((address, tensor.dtype), tensor) if address else tensor
 
     def _reduce_definition(self, value: Any) -> Any:
         is_function = isinstance(value, FunctionType)
@@ -76,55 +96,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if wrapped is not None and wrapped.wrapper is value:
                 return task, (wrapped.fn,)  # the wrapper refers to this process's context variable
         reduced = super().reducer_override(value)
+        is_users = not is_library(value.__code__ if is_function else value)
+        if is_users and isinstance(value, type):
+            self.classes.append(value)
         if reduced is NotImplemented:
-            self.names_users_code |= not is_library(value.__code__ if is_function else value)
+            self.names_users_code |= is_users
         elif is_function:
             self.functions.append(value)
+        elif isinstance(value, type) and len(reduced) > 2:  # or else it is one of Python's own
+            return reduce_class(value, reduced, self.defines_classes)
         return reduced
-
-
-class SharingPickler(Pickler):
-    """Keeps closures' cells shared, where cloudpickle gives each function a copy of its own."""
-
-    def __init__(self, labels: Mapping[int, Any], cells: Iterable[CellType]) -> None:
-        super().__init__(labels)
-        self._cells = {*map(id, cells)}
-        self._blanks: dict[FunctionType, FunctionType] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is CellType and id(value) in self._cells:
-            # Filled afterwards, since its contents may lead back to it.
-            return _new_cell, (), _contents(value), None, None, _fill_cell
-        if isinstance(value, FunctionType) and self._cells & {*map(id, value.__closure__ or ())}:
-            if value not in self._blanks:
-                self._blanks[value] = _with_cells(
-                    value, *(CellType() for _ in value.__closure__ or ())
-                )
-            return _with_cells, (self._blanks[value], *(value.__closure__ or ()))
-        return super().reducer_override(value)
-
-
-def _new_cell() -> CellType:
-    return CellType()
-
-
-def _contents(cell: CellType) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:  # it is not assigned
-        return []
-
-
-def _fill_cell(cell: CellType, contents: list[Any]) -> None:
-    for value in contents:
-        cell.cell_contents = value
-
-
-def _with_cells(fn: FunctionType, *cells: CellType) -> FunctionType:
-    copy = FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, cells)
-    copy.__kwdefaults__, copy.__qualname__ = fn.__kwdefaults__, fn.__qualname__
-    copy.__dict__.update(fn.__dict__)
-    return copy
 
 
 def dumps(value: Any, labels: Mapping[int, Any] | None = None) -> bytes:
@@ -146,18 +127,24 @@ def loads(data: Any, supply: Callable[[Any], Any]) -> Any:
     return Unpickler(data, supply).load()
 
 
-def _same(value: Any) -> Any:
+def same(value: Any) -> Any:
+    """In a reduction, it has one value travel in place of another."""
     return value
 
 
-def read_only_copy(array: Any) -> Any:
+def read_only_copy(array: Array) -> Any:
     """A reduction of an array whose copy cannot pass a write on to it."""
-    return (_read_only, (array.copy("K"),)) if isinstance(array, np.ndarray) else None
+    return _read_only, (array.copy("K"),)
 
 
 def _read_only(array: Array) -> Array:
     array.flags.writeable = False
+    _read_only_copies[id(array)] = array
     return array
+
+
+def is_read_only_copy(array: Any) -> bool:
+    return id(array) in _read_only_copies
 
 
 def pickled_once(fn: Any) -> bytes | None:

@@ -14,10 +14,12 @@ from tensormap.distributed._fragments import Assembly
 class View(NamedTuple):
     """Its place is that of the span with the same index in the assembly."""
 
+    name: str
     labels: list[int]
     on_host: bool  # it is the driver's memory, so that the driver can have a view of it too
     returnable: bool  # as a result it is the driver's own object, and not a copy
-    watched: str  # its name, if a write to it must be an error
+    watched: bool  # the task must not write to it
+    marked: bool
 
 
 class Write(NamedTuple):
@@ -35,6 +37,7 @@ class Holder(NamedTuple):
     source: int | None  # the input that holds its state, unless the driver's is the newest
     written: bool
     watched: bool
+    marked: bool
 
 
 class Result(NamedTuple):
@@ -43,7 +46,7 @@ class Result(NamedTuple):
     label: int
     name: str
     source: int
-    watched: bool
+    marked: bool
     copy_will_do: bool  # if not, and it is a view, it must be made one of this task's views
 
 
@@ -53,17 +56,28 @@ class Recipe(NamedTuple):
     writes: list[Write]
     holders: list[Holder]
     results: list[Result]
+    stated: bool  # `touches=` speaks for the call's objects and variables
     driver: tuple[str, int]
     only_once: list[str] | None  # for a task that writes to a store itself: where that is noted
 
 
+class Contents(NamedTuple):
+    """Things that the pickled call holds. This follows it in the same pickle."""
+
+    holders: list[Any]  # one for each of the recipe's; a `Global` for a variable
+    copies: list[tuple[str, bool, Any]]  # arrays that have no view: name, is marked, array
+    absent: list[tuple[int, "Absent"]]  # by label
+    classes: list[type]  # the user's
+    functions: list[Any]  # those that travel by value
+
+
 class Global(NamedTuple):
-    """How a global travels, as a holder."""
+    """How a variable travels, as a holder."""
 
     name: str
     value: Any
-    function: Any  # one that travels by value and has it, or None
-    module: str | None  # that has it, if the worker imports that itself
+    owner: Any  # its class, or a function that travels by value and has this global, or None
+    module: str | None  # that has it or its class, if the worker imports that itself
 
 
 class Absent:
@@ -71,6 +85,10 @@ class Absent:
 
     def __init__(self, problem: str, **description: Any) -> None:
         self.__dict__.update(description, _problem=problem)
+
+    @classmethod
+    def array(cls, problem: str, like: Any) -> "Absent":
+        return cls(problem, shape=like.shape, dtype=like.dtype, ndim=like.ndim)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

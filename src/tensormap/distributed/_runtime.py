@@ -96,7 +96,7 @@ class DaskRuntime(BaseRuntime):
         until its last view is dropped or the runtime is closed.
         """
         self._require_open("array")
-        with self._session.memory.turn:
+        with self._session.memory.lock:
             return self._session.memory.new_array(shape, dtype, fill)
 
     def open_zarr(self, array: Any) -> LogicalTensor:
@@ -105,7 +105,7 @@ class DaskRuntime(BaseRuntime):
         Slice it and pass it to tasks. Their writes reach the store at the next `wait`.
         """
         self._require_open("open_zarr")
-        with self._session.memory.turn:
+        with self._session.memory.lock:
             tensor = self._session.memory.open_zarr(array)
         await_direct_users(self._session)
         return tensor
@@ -131,7 +131,8 @@ class DaskRuntime(BaseRuntime):
         session.waiter.for_tasks(session.order.conflicting(covered))
         if (failure := session.waiter.failure_in(covered)) is not None:
             raise failure.error
-        with session.memory.turn, session.waiter.interruptible():
+        session.warn()
+        with session.memory.lock, session.waiter.interruptible():
             session.memory.watch_for_edits()
             return session.memory.gather(view)
 
@@ -153,13 +154,14 @@ class DaskRuntime(BaseRuntime):
         with order.changed:
             end, tasks = order.next_id, order.conflicting(None)
         session.waiter.for_tasks(tasks, progress)
-        with memory.turn:
+        with memory.lock:
             memory.download(None)
             if session.closed:
                 results.fetch(results.on_cluster())
             elif not (order.live or results.on_cluster()):
                 memory.clean_up()
             memory.require_no_edits()
+        session.warn(everywhere=True)
         with order.changed:
             return order.failures.take_all(end)
 
@@ -167,15 +169,16 @@ class DaskRuntime(BaseRuntime):
         session, memory = self._session, self._session.memory
         covered: list[Touch] = []
         for _ in range(2):  # the second time, for what tasks have stored in its objects
-            with memory.turn:
+            with memory.lock:
                 touches = memory.reached_by(touches_of(view, "InOut", "the view"))
             covered += with_covers(touches)
             session.waiter.for_tasks(session.order.conflicting(covered), progress)
-            with memory.turn:
+            with memory.lock:
                 memory.download(touches)
                 memory.require_no_edits()
             if all(touch.is_view for touch in touches):
                 break
+        session.warn()
         return session.waiter.failure_in(covered)
 
     def _is_running(self) -> bool:
@@ -191,7 +194,7 @@ class DaskRuntime(BaseRuntime):
         self._session.order.abandon()
 
     def _refuse_tasks(self) -> None:
-        with self._session.memory.turn:
+        with self._session.memory.lock:
             self._session.closed = True
 
     def _release(self) -> None:

@@ -7,7 +7,10 @@ import warnings
 from contextlib import ExitStack
 from typing import Any
 
+from tensormap._text import printable
+from tensormap._warnings import RaceWarning, warn_once
 from tensormap.distributed._cluster import Cluster
+from tensormap.distributed._copies import Copies, Group, Warnings
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._order import Order
 from tensormap.distributed._results import Results
@@ -22,8 +25,10 @@ class Session:
     def __init__(self, client: Any) -> None:
         self.cluster: Cluster = Cluster(client, lambda: self.order.fail_all(self.cluster.loss))
         changed = threading.Condition()
-        self.memory = Memory(self.cluster, changed)
-        self.results = Results(self.cluster, self.memory)
+        self._warnings: Warnings = {}  # any thread may add one
+        self._copies = Copies(self._warnings)
+        self.memory = Memory(self.cluster, changed, self._copies)
+        self.results = Results(self.cluster, self.memory, self._copies, self._warnings)
         self.order: Order = Order(changed, self.results.keep)
         self.waiter = Waiter(self.order, self.cluster, self.memory.host.observed)
         self.number = next(_numbers)
@@ -38,9 +43,22 @@ class Session:
     def in_callback(self) -> bool:
         return threading.current_thread() is self.cluster.thread
 
+    def warn(self, group: Group | None = None, everywhere: bool = False) -> None:
+        """Of changes that were lost. First look for the program's own, in a group or in all."""
+        if not (group or everywhere or self._warnings) or self._process != os.getpid():
+            return
+        with self.order.changed:
+            if group or everywhere:
+                self._copies.look_for_edits(group)
+            locations = [*self._warnings]
+        for location in locations:
+            if text := self._warnings.pop(location, None):
+                warn_once(RaceWarning, printable(text()), location, self.number)
+
     def release(self) -> None:
         """Free what is on the cluster."""
         self._released = True
+        self._warnings.clear()
         with ExitStack() as stack:
             stack.callback(self.cluster.close)
             stack.callback(self.memory.clear)

@@ -4,22 +4,26 @@ A state is a dict of entries, such as attributes. Only the entries that tasks ha
 Workers and the driver do the same with them: put them into their own copy of the holder, in place.
 """
 
+import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from types import CellType, FunctionType, MemberDescriptorType
-from typing import Any
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any, cast
 
 from tensormap._calls.libraries import is_library
+from tensormap._calls.record import Touch
 from tensormap._native.calls import is_inert
 from tensormap.distributed._pickling import Pickler
 from tensormap.distributed._views import is_tensor
 
 COLLECTIONS = (list, deque, dict, set)
 Entries = dict[Any, Any]
+
+Namespace = dict[str, Any] | type  # a module's globals, or a class
 
 
 class Special(Enum):
@@ -30,10 +34,60 @@ class Special(Enum):
 
 @dataclass(eq=False)
 class Variable:
-    """A global."""
+    """A global, or an attribute of a class."""
 
-    namespace: dict[str, Any]
+    namespace: Namespace
     name: str
+
+    def get(self) -> Any:
+        return names_in(self.namespace).get(self.name, Special.DELETED)
+
+    def set(self, value: Any) -> None:
+        namespace = self.namespace
+        if value is not Special.DELETED and isinstance(namespace, dict):
+            namespace[self.name] = value
+        elif value is not Special.DELETED:
+            setattr(namespace, self.name, value)
+        elif isinstance(namespace, dict):
+            namespace.pop(self.name, None)
+        elif self.name in vars(namespace):
+            delattr(namespace, self.name)
+
+
+def names_in(namespace: Namespace) -> dict[str, Any]:
+    """Not to be changed."""
+    return namespace if isinstance(namespace, dict) else cast("dict[str, Any]", vars(namespace))
+
+
+def holders_of(touch: Touch) -> list[Any]:
+    """What has the state behind a touch by identity."""
+    value = touch.value
+    if touch.identity is not None and touch.identity[1]:
+        return [Variable(value, touch.name.rpartition(".")[2])]
+    return _stateful_parts(value)
+
+
+def key_of(holder: Any) -> Hashable:
+    """The same for as long as the holder lives."""
+    return (id(holder.namespace), holder.name) if isinstance(holder, Variable) else id(holder)
+
+
+def restoring_order(holder: Any) -> bool:
+    """A legacy generator's state includes its bit generator's, which may be newer."""
+    return not hasattr(type(holder), "get_state")
+
+
+def is_namespace(value: Any) -> bool:
+    """Such a holder has no state of its own: each of its attributes is a variable."""
+    return isinstance(value, type | ModuleType)
+
+
+def is_a_librarys(value: Any) -> bool:
+    """Of a type from an installed package, and more than a container or a tensor."""
+    kind = type(value)
+    is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+    is_plain = is_standard or isinstance(value, (*COLLECTIONS, Variable)) or is_tensor(value)
+    return not is_plain and is_library(kind)
 
 
 def has_state(value: Any) -> bool:
@@ -43,7 +97,7 @@ def has_state(value: Any) -> bool:
     return bool(is_plain) and not isinstance(value, Iterator)
 
 
-def stateful_parts(value: Any) -> list[Any]:
+def _stateful_parts(value: Any) -> list[Any]:
     """NumPy's generators keep their state in a bit generator, which they may share."""
     bits = getattr(value, "_bit_generator", None) if is_library(type(value)) else None
     if bits is None:
@@ -53,13 +107,14 @@ def stateful_parts(value: Any) -> list[Any]:
 
 def entries_of(holder: Any) -> Entries:
     if isinstance(holder, Variable):
-        return {holder.name: holder.namespace.get(holder.name, Special.DELETED)}
+        return {holder.name: holder.get()}
     if type(holder) is CellType:
         return {} if holder == CellType() else {"cell_contents": holder.cell_contents}
     if is_tensor(holder):
         return {"grad": holder.grad}
     if _keeps_its_own_state(holder):
-        return {Special.PICKLED: holder.__reduce_ex__(5)[2]}
+        with suppress(IndexError, TypeError):  # its pickle has no state, or it has no pickle
+            return {Special.PICKLED: holder.__reduce_ex__(5)[2]}
     # Slots among them: a class that travels by value can lose its slots on the way.
     slots = {name: getattr(holder, name) for name in _slots(holder) if hasattr(holder, name)}
     entries: Entries = {**getattr(holder, "__dict__", {}), **slots}
@@ -78,11 +133,10 @@ def put_entries(holder: Any, entries: Entries) -> None:
             holder.__setstate__(value)
         elif name is Special.ITEMS:
             _put_items(holder, value)
+        elif isinstance(holder, Variable):
+            holder.set(value)
         elif not by_setattr and name not in slots:
-            place = holder.namespace if isinstance(holder, Variable) else vars(holder)
-            place[name] = value
-            if value is Special.DELETED:
-                del place[name]
+            Variable(vars(holder), name).set(value)
         elif value is not Special.DELETED:
             object.__setattr__(holder, name, value)
         elif name in entries_of(holder):
@@ -97,14 +151,19 @@ class Snapshot:
         # A random generator's state is all its own. Other such states hold caches that may fill.
         state = self._entries.pop(Special.PICKLED, None)
         self.is_generator = isinstance(state, tuple) or (state and not hasattr(holder, "__dict__"))
-        if self.is_generator and len(stateful_parts(holder)) == 1:  # or else another has it
+        if self.is_generator and len(_stateful_parts(holder)) == 1:  # or else another has it
             with suppress(Exception):
                 self._entries[Special.PICKLED] = _WithoutArrays().pickled(state)
+        elif state is not None and not self.is_generator:
+            self._entries |= getattr(holder, "__dict__", {})
 
     def changed(self) -> list[Any]:
         """The names of the entries that have been assigned since."""
         old, new, gone = self._entries, Snapshot(self.holder)._entries, Special.DELETED
         return [n for n in {**old, **new} if not _same(old.get(n, gone), new.get(n, gone), n)]
+
+    def changed_but_for_caches(self) -> bool:
+        return not all(is_cache(self.holder, n, self._entries.get(n)) for n in self.changed())
 
 
 class _WithoutArrays(Pickler):
@@ -112,9 +171,9 @@ class _WithoutArrays(Pickler):
         return "array"
 
 
-def is_cache(holder: Any, name: Any) -> bool:
-    """Whether a method that only reads the holder may well assign this entry."""
-    if not isinstance(name, str):
+def is_cache(holder: Any, name: Any, old: Any) -> bool:
+    """Whether a method that only reads the holder may well assign this entry. A count is none."""
+    if not isinstance(name, str) or (type(old) in (int, float) and not is_a_librarys(holder)):
         return False
     is_computed = isinstance(getattr(type(holder), name, None), cached_property)
     return is_computed or name.startswith("_")

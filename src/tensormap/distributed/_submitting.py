@@ -9,14 +9,17 @@ from typing import Any
 from tensormap._calls.record import Call, Touch, bind
 from tensormap._native.calls import In, InOut, call_site
 from tensormap._runtime.future import Future
+from tensormap._text import printable
 from tensormap._warnings import RaceWarning, warn_once
 from tensormap.distributed._arguments import Arguments, as_remote, unknown_holders
 from tensormap.distributed._future import ClusterFuture
+from tensormap.distributed._global_random import global_draw
 from tensormap.distributed._interrupts import uninterrupted
+from tensormap.distributed._namespaces import classes_reached, functions_reached
 from tensormap.distributed._order import Task
 from tensormap.distributed._reductions import fold, private_array
+from tensormap.distributed._remote_call import RemoteCall
 from tensormap.distributed._session import Session
-from tensormap.distributed._shipment import Shipment
 
 Wait = Callable[[], object]
 
@@ -45,7 +48,7 @@ def _submit(
     runtime: object, session: Session, walk: Callable[..., Call], privates: dict[int, Any]
 ) -> tuple[ClusterFuture, Call]:
     while True:
-        with session.memory.turn:
+        with session.memory.lock:
             session.require_open("submit")
             session.cluster.require_connection()
             # Anew after each wait, which may have changed its objects. The pickle is the copy.
@@ -81,26 +84,24 @@ def _try_submit(
 
     for at, reduction in enumerate(call.reductions):
         privates[at] = private_array(reduction, memory)
-    shipment = Shipment(call, arguments, [*privates.values()], memory)
+    remote_call = RemoteCall(call, arguments, [*privates.values()], classes_reached(call), memory)
     if arguments.refusal is None:
-        shipment.pickle()
+        while not remote_call.pickle():
+            remote_call = RemoteCall(
+                call, arguments, [*privates.values()], remote_call.classes, memory
+            )
         with order.changed:
-            unknown = [each for each in shipment.out_of_date if memory.state_of(each)]
+            unknown = [each for each in remote_call.out_of_date if memory.state_of(each)]
         if unknown:
             return partial(_download_states, session, unknown)
-        if shipment.needs_download():
+        if remote_call.needs_download():
             return partial(_download_all, session)
     if memory.newly_opened and order.conflicting(memory.newly_opened):
         return partial(await_direct_users, session)
     memory.newly_opened = []
-    if call.limit is not None:
-        message = (
-            f"{call.limit[1]} of task {call.name} is too deep or too large to walk, so a change to "
-            "an object in it may be lost. Say what the task touches with touches= or tm.register"
-        )
-        warn_once(RaceWarning, message, location, session.number)
+    _warn_of_limits(call, location, session)
 
-    task = Task(call.name, location, shipment.touches, call.priority)
+    task = Task(call.name, location, remote_call.touches, call.priority)
     with uninterrupted(), order.changed:
         # A producer may have finished meanwhile, and turned out to return a view.
         if not all(
@@ -109,14 +110,31 @@ def _try_submit(
             return lambda: None
         future = ClusterFuture(runtime, session, task)
         order.add(task, [*producers.values()])
+        session.results.note_submitted(task, [each.producer for each in arguments.remote])
         if arguments.refusal is not None:
             order.refuse(task, arguments.refusal)
         elif not task.will_fail:
-            _send(session, shipment, task, arguments)
+            _send(session, remote_call, task, arguments)
         task.predecessors = []
         if task.will_fail:
             order.report(task)
     return future
+
+
+def _warn_of_limits(call: Call, location: tuple[str, int], session: Session) -> None:
+    if call.limit is not None:
+        problem = (
+            f"{call.limit[1]} of task {call.name} is too deep or too large to walk, so a change to "
+            "an object in it may be lost. Say what the task touches with touches= or tm.register"
+        )
+    elif (draw := global_draw(functions_reached(call))) is not None:
+        problem = (
+            f"task {call.name} uses {draw}, and each worker has a global generator of its own, "
+            "which the program's seed does not reach. Pass a generator as an argument"
+        )
+    else:
+        return
+    warn_once(RaceWarning, printable(problem), location, session.number)
 
 
 def _arguments_of(call: Call, producers: dict[int, Task], session: Session) -> Arguments | Wait:
@@ -145,13 +163,13 @@ def _arguments_of(call: Call, producers: dict[int, Task], session: Session) -> A
     return arguments
 
 
-def _send(session: Session, shipment: Shipment, task: Task, arguments: Arguments) -> None:
+def _send(session: Session, remote_call: RemoteCall, task: Task, arguments: Arguments) -> None:
     cluster, order = session.cluster, session.order
     try:
         results = [session.results.key_of(each.producer) for each in arguments.remote]
         with cluster.one_batch:
             before = cluster.uploaded
-            shipment.send(cluster, task, results, partial(order.report, task))
+            remote_call.send(cluster, task, results, partial(order.report, task))
             order.count_upload(task, cluster.uploaded - before)
     except Exception as error:  # no memory for an upload, say; the task has its id already
         order.refuse(task, error)
@@ -167,13 +185,13 @@ def _download_states(session: Session, holders: list[Any]) -> None:
     with session.order.changed:
         writers = [version.owner for version in map(memory.state_of, holders) if version]
     session.waiter.for_tasks(writers)
-    with memory.turn:
+    with memory.lock:
         memory.download_states(holders)
 
 
 def _download_all(session: Session) -> None:
     session.waiter.for_tasks(session.order.conflicting(None))
-    with session.memory.turn:
+    with session.memory.lock:
         session.memory.download(None)
 
 

@@ -6,31 +6,21 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensormap._runtime.inherited import capture_torch, captures, run_inside
 from tensormap.distributed._pickling import Pickler
 
-
-class Surroundings(NamedTuple):
-    errors: dict[str, Any]
-    torch: bytes | None  # apart, since a worker may have no torch
-    others: bytes | None
-
-    def run(self, call: Callable[[], Any]) -> Any:
-        pickles = self.torch if self.torch and find_spec("torch") else None, self.others
-        managers = [each for data in pickles if data for each in pickle.loads(data)]
-        with np.errstate(**self.errors):
-            return run_inside(managers, call)
+Surroundings = tuple[dict[str, Any], bytes | None, bytes | None]  # NumPy's, torch's, the others
 
 
 def surroundings() -> Surroundings:
-    """The calling thread's."""
+    """The calling thread's. Torch's are apart, since a worker may have no torch."""
     others = [manager for capture in captures() if (manager := capture()) is not None]
     try:
-        return Surroundings(
+        return (
             {**np.geterr(), "call": np.geterrcall()},
             _Managers().pickled([capture_torch()]) if _torch_has_modes() else None,
             _Managers().pickled(others) if others else None,
@@ -39,6 +29,14 @@ def surroundings() -> Surroundings:
         raise TypeError(
             f"submit: what the task inherits cannot be pickled for a worker: {error}"
         ) from error
+
+
+def run_in(inherited: Surroundings, call: Callable[[], Any]) -> Any:
+    errors, torch, others = inherited
+    pickles = torch if torch and find_spec("torch") else None, others
+    managers = [each for data in pickles if data for each in pickle.loads(data)]
+    with np.errstate(**errors):
+        return run_inside(managers, call)
 
 
 def _torch_has_modes() -> bool:

@@ -47,9 +47,11 @@ class VersionTable(Generic[T]):
         return displaced
 
     def _candidates(self, block: Block) -> list[int]:
+        if len(self._pieces) == 1:
+            return [0]
         start, end, pitch, width = _key(block)
         keys = self._keys[:, : len(self._pieces)]
-        slots = np.flatnonzero((keys[0] < end) & (keys[1] > start))
+        (slots,) = ((keys[0] < end) & (keys[1] > start)).nonzero()
         if len(slots) > 4:
             starts, _, pitches, widths = keys[:, slots]
             common = np.maximum(np.gcd(pitches, pitch), 1)

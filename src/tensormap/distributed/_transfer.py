@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from tensormap.distributed._arenas import Span
 from tensormap.distributed._blocks import Block, Bytes
 from tensormap.distributed._cluster import Cluster, Key
 from tensormap.distributed._fragments import Assembly, Copy, Fill, cut
-from tensormap.distributed._private import Span
-from tensormap.distributed._versions import Source
+from tensormap.distributed._versions import Source, Storage
 
 _WASTE = 1 << 13  # bytes that are cheaper to send than a task to cut them off
 _BATCH = 1 << 26  # bytes that the driver fetches at a time
@@ -22,6 +22,7 @@ class Inputs:
         self._spans: list[tuple[int, Span]] = []
         self._fills: list[Fill] = []
         self._blank: list[int] = []
+        self._frames: list[int] = []
         self._views: list[int] = []
         self._sources: list[Source] = []
 
@@ -47,16 +48,17 @@ class Inputs:
     def position(self, key: Key) -> int:
         return self._positions.setdefault(key, len(self._positions))
 
-    def add(
-        self, storage: object, span: Span, sources: list[Source], blank: list[Block], element: bytes
-    ) -> None:
+    def add(self, storage: Storage, span: Span, sources: list[Source], blank: list[Block]) -> None:
+        """A view that is read. `blank` are the parts that have no source."""
         view = len(self._spans)
         self._spans.append((id(storage), span))
         self._sources += sources
         self._views += [view] * len(sources)
-        self._fills += [Fill(view, part, element) for part in blank if element]
-        if (blank and not element) or not (blank or sources):
-            self._blank.append(view)
+        self._fills += [Fill(view, part, storage.element) for part in blank]
+
+    def add_unread(self, storage: Storage, span: Span, is_frame: bool) -> None:
+        (self._frames if is_frame else self._blank).append(len(self._spans))
+        self._spans.append((id(storage), span))
 
     def assembly(self) -> Assembly:
         sources = narrowed(self._cluster, self._sources, self._rank)
@@ -64,7 +66,7 @@ class Inputs:
             Copy(view, part, self.position(key), fragment, place)
             for view, (part, key, fragment, place) in zip(self._views, sources, strict=True)
         ]
-        return Assembly(self._spans, list(dict.fromkeys(copies)), self._fills, self._blank)
+        return Assembly(self._spans, copies, self._fills, self._blank, self._frames)
 
 
 def narrowed(cluster: Cluster, sources: Sequence[Source], rank: int) -> list[Source]:

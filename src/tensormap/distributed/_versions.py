@@ -74,7 +74,7 @@ class Version:
             self._bytes_left = 0  # which ends the trying
 
 
-Piece = tuple[Block, Version | None]  # None: the storage's home has the newest bytes
+Piece = tuple[Block, Version | None]  # None: the storage's backing has the newest bytes
 
 
 class Source(NamedTuple):
@@ -87,9 +87,9 @@ class Source(NamedTuple):
 
 
 class Storage:
-    """Bytes with a home (the driver, a constant or a Zarr store) and newer versions elsewhere."""
+    """Bytes with a backing (the driver, a constant or a Zarr store), and their newer versions."""
 
-    element = b""  # what the bytes that have no source are filled with, unless that is zero
+    element = b"\0"  # what the bytes that have no source are filled with
     read_only = ""  # why tasks cannot write to it, if they cannot
 
     def __init__(self, size: int) -> None:
@@ -119,7 +119,7 @@ class Storage:
         return not any(v and v.state == "pending" for _, v in self.pieces(block, ("void",)))
 
     def forget(self, block: Block) -> None:
-        """The home is up to date here."""
+        """The backing is up to date here."""
         if block == self.whole:
             self.table = VersionTable(self.whole, None)
         else:
@@ -131,11 +131,11 @@ class Storage:
 
 
 class Filled(Storage):
-    """A cluster array. Its home is one element."""
+    """A cluster array. Its backing is one element."""
 
     def __init__(self, size: int, element: bytes) -> None:
         super().__init__(size)
-        self.element = element if any(element) else b""
+        self.element = element if any(element) else b"\0"
 
 
 def _see_through(pieces: Iterable[Piece], transparent: tuple[str, ...]) -> Iterator[Piece]:

@@ -11,7 +11,7 @@ from tensormap._layout import LogicalTensor
 from tensormap._map import TensorMap
 from tensormap._native.layout import Described
 from tensormap.distributed._blocks import Block, block_of
-from tensormap.distributed._holders import require_sent
+from tensormap.distributed._holder_uses import require_sent
 from tensormap.distributed._host import FileUse
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._recipe import Absent
@@ -33,8 +33,12 @@ class ViewUse:
     given: dict[int, Any] = field(default_factory=dict)  # by label, what the call has in its place
     read: bool = False
     written: bool = False
-    watched: bool = False  # a write to it must be an error
     is_private: bool = False  # to a task that reduces
+
+    @property
+    def watched(self) -> bool:
+        """Whether a write to it is possible, and must be reported."""
+        return not self.written and self.located.form.writable and self.block is not None
 
 
 class ViewUses:
@@ -44,7 +48,7 @@ class ViewUses:
         self._call, self._memory = call, memory
         self.touches: list[Touch] = []
         self.labels: dict[int, int] = {}
-        self.watched_copies: dict[int, str] = {}  # by id, the names of arrays inside the pickle
+        self.watched_copies: dict[int, tuple[str, bool]] = {}  # in the pickle: id, name, is marked
         self.file_uses: list[FileUse] = []
         self._uses: dict[int, ViewUse] = {}
         self._touched: TensorMap | None = None
@@ -98,28 +102,17 @@ class ViewUses:
             self._use_of(touch, located, storage, array)
         elif not (meets or is_current) and (self._call.stated or not on_host):
             problem = f"the task used {name} that touches= does not name, or that its code hides"
-            return Absent(problem, shape=array.shape, dtype=array.dtype, ndim=array.ndim)
+            return Absent.array(problem, array)
         elif meets or not is_current or block.nbytes >= _SMALL:
             self.add(touch._replace(marked=False), array)
         else:
-            self.watched_copies[id(array)] = name
+            self.watched_copies[id(array)] = name, False
             return None
         return id(array)
 
-    def finish(self, sent: Collection[object], in_written: tuple[str, ...]) -> None:
-        """`sent` are the ids in the pickle. `in_written` begin the names in written holders."""
+    def finish(self, sent: Collection[object]) -> None:
+        """`sent` are the ids in the pickle."""
         self._drop([use for use in self if not any(label in sent for label in use.given)])
-        # A wrapper that is written has parts that are taken to be only read, such as its indexes.
-        suspects = [
-            use
-            for use in self
-            if use.read and not use.written and use.located.form.writable and use.block
-            if not use.touch.marked or use.touch.name.startswith(in_written)
-        ]
-        if suspects:
-            written = _index(use for use in self if use.written)
-            for use in suspects:
-                use.watched = not written.lookup_all(use.touch.value)
         if not all(use.exact for use in self):
             self.touches = with_covers(self.touches)
         self.file_uses = [*filter(None, map(_file_use, self))]
@@ -152,8 +145,8 @@ class ViewUses:
             )
         self._copied += host_blocks(touch.value)
         self._unlocated.add(id(touch.value))
-        if touch.mode != "In" or not touch.marked:
-            self.watched_copies[id(touch.value)] = f"{touch.name} (a cluster can only read it)"
+        is_read = touch.mode == "In" and touch.marked
+        self.watched_copies[id(touch.value)] = f"{touch.name} (a cluster can only read it)", is_read
         self.touches.append(touch)
 
     def _drop(self, unsent: list[ViewUse]) -> None:

@@ -12,8 +12,8 @@ from tensormap._layout import LogicalTensor
 from tensormap._layout.dtypes import dtype_of
 from tensormap._layout.storage import FILE, HOST
 from tensormap._native.layout import parts_of
+from tensormap.distributed._arenas import Span
 from tensormap.distributed._blocks import Block, Bytes, block_of
-from tensormap.distributed._private import Span
 
 Array = np.ndarray[Any, Any]
 StorageName = tuple[int, int, int]

@@ -16,10 +16,10 @@ import numpy as np
 from zarr.core.sync import sync
 
 from tensormap._layout import LogicalTensor
+from tensormap.distributed._arenas import Span
 from tensormap.distributed._blocks import Block, block_of, split
 from tensormap.distributed._cluster import Cluster, Key
 from tensormap.distributed._fragments import Assembly, Fragments
-from tensormap.distributed._private import Span
 from tensormap.distributed._transfer import URGENT, Inputs
 from tensormap.distributed._versions import Piece, Source, Storage
 from tensormap.distributed._zarr_handles import Handle, array_at, require_reachable
@@ -49,8 +49,8 @@ class ZarrStorage(Storage):
     def sources(
         self, pieces: list[Piece], view: Any, rank: int
     ) -> tuple[list[Source], list[Block]]:
-        found, at_home = super().sources(pieces, view, rank)
-        for wanted in at_home:
+        found, in_store = super().sources(pieces, view, rank)
+        for wanted in in_store:
             for chunk in self._chunks_meeting(wanted):
                 whole = self._block(chunk)
                 key = self._loads.get(chunk)
@@ -90,7 +90,7 @@ class ZarrStorage(Storage):
             self._times_stored[chunk] += 1
             self._loaded.discard(chunk)
             inputs = Inputs(self._cluster, URGENT)
-            inputs.add(self, self._span(chunk, _after(chunk)), sources[chunk], [], b"")
+            inputs.add(self, self._span(chunk, _after(chunk)), sources[chunk], [])
             with self._cluster.one_batch:
                 call = _store, array, chunk, inputs.assembly()
                 stores.append(add("store", URGENT, call, inputs.keys))

@@ -1,15 +1,19 @@
 """What a task does with the objects, containers and variables that it touches by identity."""
 
-import sys
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tensormap._calls.libraries import is_library
 from tensormap._calls.record import Touch
 from tensormap.distributed._memory import Memory
-from tensormap.distributed._objects import holders_of, key_of, restoring_order
-from tensormap.distributed._state import COLLECTIONS, Variable, has_state
+from tensormap.distributed._state import (
+    has_state,
+    holders_of,
+    is_a_librarys,
+    is_namespace,
+    key_of,
+    restoring_order,
+)
 from tensormap.distributed._views import is_tensor
 
 
@@ -20,14 +24,14 @@ class HolderUse:
     touch: Touch  # the first
     has_versions: bool  # an earlier task wrote it, and that has not come back
     written: bool = False
-    watched: bool = False  # a change to it must be an error
+    watched: bool = False  # a change to it must be reported
 
     @property
     def has_state(self) -> bool:
         return self.written or self.has_versions
 
 
-def inside(holders: Iterable[Touch]) -> tuple[str, ...]:
+def _inside(holders: Iterable[Touch]) -> tuple[str, ...]:
     """How the names of what lies in these begin."""
     names = sorted({touch.name for touch in holders}, key=len)
     outermost: tuple[str, ...] = ()
@@ -40,7 +44,7 @@ def inside(holders: Iterable[Touch]) -> tuple[str, ...]:
 def with_members_written(touches: list[Touch]) -> list[Touch]:
     """A library's code is not read, so it may change anything in an object that it may write."""
     written = (t for t in touches if not t.is_view and t.mode != "In" and not t.implied)
-    prefixes = inside(touch for touch in written if _is_a_librarys(touch.value))
+    prefixes = _inside(touch for touch in written if is_a_librarys(touch.value))
     return [
         touch._replace(mode="InOut", implied=False)
         if not (touch.is_view or touch.marked) and touch.name.startswith(prefixes)
@@ -61,14 +65,14 @@ def holder_uses(
     for touch in touches:
         if _has_gradient(touch.value) or not (id(touch.value) in viewed or is_tensor(touch.value)):
             wanted += [(holder, touch, _is_written(touch)) for holder in holders_of(touch)]
-    prefixes = inside(touch for _, touch, written in wanted if written)
+    prefixes = _inside(touch for _, touch, written in wanted if written)
     for holder, touch, written in wanted:
-        if is_tensor(holder) and id(holder) not in viewed:
+        if is_namespace(holder) or (is_tensor(holder) and id(holder) not in viewed):
             continue
         key = key_of(holder)
         use = uses.setdefault(key, HolderUse(holder, key, touch, bool(memory.state_key(holder))))
         use.written |= written
-        use.watched |= _is_watched(holder, touch, touch.name.startswith(prefixes))
+        use.watched |= "._" not in touch.name or touch.name.startswith(prefixes)  # or a cache
     return sorted(uses.values(), key=lambda use: restoring_order(use.holder))
 
 
@@ -113,18 +117,3 @@ def _is_written(touch: Touch) -> bool:
             "changes to such an object cannot be brought back; pass a list, or mark it tm.In"
         )
     return False
-
-
-def _is_watched(holder: Any, touch: Touch, in_written: bool) -> bool:
-    """Libraries' objects, and private attributes, may be caches that a reader fills."""
-    if isinstance(holder, Variable) or (touch.marked and touch.mode == "In"):
-        return False
-    return (in_written or "._" not in touch.name) and not _is_a_librarys(holder)
-
-
-def _is_a_librarys(value: Any) -> bool:
-    """Of a type from an installed package, and more than a container or a tensor."""
-    kind = type(value)
-    is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    is_plain = is_standard or isinstance(value, COLLECTIONS) or is_tensor(value)
-    return not is_plain and is_library(kind)

@@ -11,12 +11,12 @@ from tensormap._native.calls import is_inert
 from tensormap.distributed import _recipe
 from tensormap.distributed._arguments import Arguments
 from tensormap.distributed._blocks import Block
-from tensormap.distributed._cluster import Cluster, Key, Verdict
+from tensormap.distributed._call_pickler import CallPickler
+from tensormap.distributed._cluster import Cluster, Key, Outcome
 from tensormap.distributed._fragments import cut
-from tensormap.distributed._holders import (
+from tensormap.distributed._holder_uses import (
     HolderUse,
     holder_uses,
-    inside,
     is_stated,
     require_sent,
     with_members_written,
@@ -24,36 +24,42 @@ from tensormap.distributed._holders import (
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._modules import this_process
 from tensormap.distributed._namespaces import (
-    importable_name,
-    module_attributes,
-    require_no_assignments,
+    attribute_touches,
+    classes_of,
+    data_in,
+    imported_module,
 )
 from tensormap.distributed._order import Task
 from tensormap.distributed._outputs import state_part
-from tensormap.distributed._packing import CallPickler
 from tensormap.distributed._pickling import dumps, pickled_once
-from tensormap.distributed._state import Variable, entries_of
-from tensormap.distributed._stores import sort_out_stores
+from tensormap.distributed._state import Variable
+from tensormap.distributed._store_uses import store_uses
 from tensormap.distributed._surroundings import surroundings
 from tensormap.distributed._transfer import Inputs
 from tensormap.distributed._versions import Storage
 from tensormap.distributed._view_uses import ViewUses
-from tensormap.distributed._views import is_tensor
+from tensormap.distributed._views import Form, is_tensor
 from tensormap.distributed._worker import run
 
 
-class Shipment:
+class RemoteCall:
     """Making one and pickling it check a call and change nothing; `send` cannot be refused."""
 
     def __init__(
-        self, call: Call, arguments: Arguments, privates: list[Any], memory: Memory
+        self,
+        call: Call,
+        arguments: Arguments,
+        privates: list[Any],
+        classes: list[type],
+        memory: Memory,
     ) -> None:
         """`privates` are the cluster arrays of the call's reductions."""
         self._call, self._arguments, self._memory = call, arguments, memory
         touches = [each for each in call.touches if each.mode != "Reduce"] + arguments.touches
-        touches += module_attributes(call)
+        touches += attribute_touches(call, classes, memory.assigned)
+        self.classes = classes  # the user's, whose attributes the task may use
         self._behind_results = [touch for each in arguments.remote for touch in each.views]
-        self._stores = sort_out_stores(with_members_written(touches) + self._behind_results, memory)
+        self._stores = store_uses(with_members_written(touches) + self._behind_results, memory)
         views = self._views = ViewUses(call, memory)
         for touch, given in self._stores.rest:
             if touch.is_view:
@@ -70,28 +76,32 @@ class Shipment:
     def touches(self) -> list[Touch]:
         return [*self._stores.places, *self._identities, *self._views.touches]
 
-    def pickle(self) -> None:
-        """This may add to `touches` and `out_of_date`."""
+    def pickle(self) -> bool:
+        """This may add to `touches` and `out_of_date`. False if it has added to `classes`."""
         call, views, inherited = self._call, self._views, surroundings()
         stateful = [each.holder for each in self._holders if each.has_state]
         cells = [holder for holder in stateful if type(holder) is CellType]
+        assigned = [each.namespace for each in stateful if isinstance(each, Variable)]
         pickler = CallPickler(views.labels, cells, self._arguments.fetched, views.adopt)
-        rebinds = any(isinstance(holder, Variable) for holder in stateful)
-        fn = (None if rebinds else pickled_once(call.fn)) or call.fn
-        tensors = [each.holder for each in self._holders if is_tensor(each.holder)]
+        fn = (None if assigned else pickled_once(call.fn)) or call.fn
+        gradients = [(x.holder, x.holder.grad) for x in self._holders if is_tensor(x.holder)]
         try:
-            pickler.dump((fn, call.args, call.kwargs, inherited))
+            pickler.dump((fn, call.args, call.kwargs, inherited, gradients))
             values = self._globals_to_send(pickler)
-            pickler.dump(([(tensor, tensor.grad) for tensor in tensors], [*values.values()]))
+            pickler.dump([*values.values(), *(x for x in assigned if isinstance(x, type))])
         except Exception as error:
             raise TypeError(
                 f"submit: {self._culprit()} cannot be pickled for a worker: {error}"
             ) from error
-        require_no_assignments([call.fn, *pickler.functions])
+        classes = classes_of(pickler.classes)
+        if more := [cls for cls in classes if cls not in self.classes and data_in(cls)]:
+            self.classes = self.classes + more
+            return False
+
         copied = pickler.copied()
         sent = {*copied, *values, *pickler.labelled, *(id(t.value) for t in self._behind_results)}
         self._drop_holders(sent)
-        views.finish(sent, inside(each.touch for each in self._holders if each.written))
+        views.finish(sent)
         # A Derived was taken from a holder here and now, and an untouched one gets no state.
         current = set() if pickler.has_derived else {each.key for each in self._holders}
         self.out_of_date += [each.holder for each in self._holders if each.key not in current]
@@ -99,12 +109,18 @@ class Shipment:
             copied[at] for at in copied.keys() - current if at in self._memory.objects
         ]
 
-        names, self._absent = views.watched_copies, [thing for thing, _ in pickler.absent]
-        holders = [self._as_sent(each, values, pickler) for each in self._holders]
-        copies = [(name, copied[at]) for at, name in names.items() if at in copied]
-        absent = [(id(thing), stand_in) for thing, stand_in in pickler.absent]
-        self._pickled = pickler.pickled((holders, copies, absent))
-        self._forms = dumps([view.located.form for view in views])
+        self._absent = [thing for thing, _ in pickler.absent]
+        imported = filter(imported_module, self.classes if pickler.names_users_code else ())
+        contents = _recipe.Contents(
+            [self._as_sent(each, values, pickler) for each in self._holders],
+            [(*about, copied[at]) for at, about in views.watched_copies.items() if at in copied],
+            [(id(thing), stand_in) for thing, stand_in in pickler.absent],
+            [*dict.fromkeys([*pickler.classes, *imported])],
+            [*pickler.functions],
+        )
+        self._pickled = pickler.pickled(tuple(contents))
+        self._forms = _pickled_forms([view.located.form for view in views])
+        return True
 
     def needs_download(self) -> bool:
         """Whether the task reaches data in a way that would miss its versions."""
@@ -115,18 +131,18 @@ class Shipment:
         cluster: Cluster,
         task: Task,
         results: list[Key],
-        report: Callable[[Verdict], None],
+        report: Callable[[Outcome], None],
     ) -> None:
         """Add the Dask task, given the keys of the remote futures, and enter its versions."""
         inputs, views = Inputs(cluster, task.rank), [*self._views]
         # Views of the same bytes, as in np.negative(a[1:], out=a[1:]), share a fragment.
         writers: dict[tuple[Storage, Block], list[int]] = {}
         for index, view in enumerate(views):
-            storage, block, value = view.storage, view.block, view.touch.value
-            sources, blank = (
-                storage.read(block, value, task.rank) if block and view.read else ([], [])
-            )
-            inputs.add(storage, view.located.span, sources, blank, storage.element)
+            storage, block, span = view.storage, view.block, view.located.span
+            if block and view.read:
+                inputs.add(storage, span, *storage.read(block, view.touch.value, task.rank))
+            else:
+                inputs.add_unread(storage, span, is_frame=bool(block) and not view.written)
             if block and view.written:
                 writers.setdefault((storage, block), []).append(index)
         # What it does to a place has no version, so only running in order gives the right result.
@@ -154,6 +170,8 @@ class Shipment:
             task.versions += [
                 self._memory.write_state(each.holder, state, task) for each in written
             ]
+        known = (self._memory.objects.get(each.key) for each in self._holders)
+        task.holders = [*filter(None, known)]
         for use in self._views.file_uses:
             self._memory.host.note(use)
 
@@ -162,10 +180,12 @@ class Shipment:
     ) -> _recipe.Recipe:
         views = [
             _recipe.View(
+                view.touch.name,
                 [*view.given],
                 on_host := view.storage is self._memory.host,
                 on_host or (view.written and not view.is_private),
-                view.touch.name * view.watched,
+                view.watched,
+                view.touch.marked,
             )
             for view in self._views
         ]
@@ -176,35 +196,43 @@ class Shipment:
                 inputs.position(key) if (key := self._memory.state_key(each.holder)) else None,
                 each.written,
                 each.watched,
+                each.touch.marked,
             )
             for each in self._holders
         ]
         futures = [
-            _recipe.Result(id(x.future), x.name, inputs.position(key), x.mode is None, will_do)
+            _recipe.Result(id(x.future), x.name, inputs.position(key), bool(x.mode), will_do)
             for (x, _, will_do, _), key in zip(self._arguments.remote, results, strict=True)
         ]
         return _recipe.Recipe(
-            inputs.assembly(), views, writes, holders, futures, this_process(), once
+            inputs.assembly(),
+            views,
+            writes,
+            holders,
+            futures,
+            self._call.stated,
+            this_process(),
+            once,
         )
 
     def _globals_to_send(self, pickler: CallPickler) -> dict[Any, Any]:
-        """By key, those that tasks assign, and those that imported code may use."""
+        """By key, the variables that tasks assign, and those that imported code may use."""
         values = {}
         for each in self._holders:
             if isinstance(variable := each.holder, Variable):
-                (value,) = entries_of(variable).values()
-                imported = pickler.names_users_code and importable_name(variable.namespace)
-                if each.has_state or (imported and _is_data(value)):
-                    values[each.key] = value
+                imported = pickler.names_users_code and imported_module(variable.namespace)
+                if each.has_state or (imported and _is_data(variable.get())):
+                    values[each.key] = variable.get()
         return values
 
     def _as_sent(self, use: HolderUse, values: dict[Any, Any], pickler: CallPickler) -> Any:
         if not isinstance(use.holder, Variable):
             return use.holder
         namespace = use.holder.namespace
-        function = next((fn for fn in pickler.functions if fn.__globals__ is namespace), None)
-        module = importable_name(namespace) if pickler.names_users_code else None
-        return _recipe.Global(use.holder.name, values[use.key], function, module)
+        functions = (fn for fn in pickler.functions if fn.__globals__ is namespace)
+        owner = namespace if isinstance(namespace, type) else next(functions, None)
+        module = imported_module(namespace) if pickler.names_users_code else None
+        return _recipe.Global(use.holder.name, values[use.key], owner, module)
 
     def _drop_holders(self, sent: set[Any]) -> None:
         """Forget those that the pickle lacks, or raise if a write to one would be lost."""
@@ -232,6 +260,12 @@ class Shipment:
             except Exception:
                 return f"argument {place} of {name}"
         return f"the function {name}"
+
+
+def _pickled_forms(forms: list[Form]) -> bytes:
+    """Only a subclass, or a dtype's metadata, can need the slower pickler."""
+    is_plain = all(form.wrap is None and form.dtype.isbuiltin == 1 for form in forms)
+    return pickle.dumps(forms) if is_plain else dumps(forms)
 
 
 def _is_data(value: Any) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from cluster.views import SIZE, sliced, strange
 
+from tensormap.distributed._arenas import Span, allocate
 from tensormap.distributed._blocks import block_of, split
-from tensormap.distributed._private import Span, allocate
 
 
 def rebuild(views, root):

@@ -5,22 +5,27 @@ they overlap as before, and NumPy picks the same loops and order of summation: t
 
 A few columns of a large matrix would make that buffer mostly gaps. Then the unused columns are
 squeezed out. That keeps the order of addresses, their alignment, and which axes are contiguous.
+
+With `touches=`, a task has the whole of an array, its *frame*, but only the slices that are named
+are filled in. Their pages hold poison around them, and the other pages are never touched. So a
+write outside the slices shows, at a cost that does not grow with the frame.
 """
 
-import mmap
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import gcd
+from mmap import PAGESIZE
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap.distributed._blocks import Block, Bytes, block_of, pack
+from tensormap._platform import sparse_zeros, touched_pages
+from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes, pack
 from tensormap.distributed._buffers import borrow
 
 _ALIGNMENT = 64
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Linux's; Python names it from 3.13
-_VAST = 1 << 32  # a view of this many bytes is likely a frame around what touches= names
+# By the size of an element: signalling NaNs, so that arithmetic in place changes them too.
+_POISON = {2: 0x7DA5_7DA5_7DA5_7DA5, 4: 0x7FA5_A5A5_7FA5_A5A5, 8: 0x7FF4_A5A5_7FA5_A5A5}
 _SLACK = 1 << 18  # gaps of this many bytes are not worth any trouble
 
 
@@ -65,7 +70,8 @@ class _Squeeze(NamedTuple):
 class Arena:
     """One buffer that stands for the bytes of some views. It holds anything until it is cleared."""
 
-    def __init__(self, spans: Sequence[Span]) -> None:
+    def __init__(self, spans: Sequence[Span], frame: Span | None = None) -> None:
+        self.frame = frame
         blocks, exact = zip(*(block_of(*span) for span in spans), strict=True)
         first, last = min(b.start for b in blocks), max(b.end for b in blocks) - 1
         self._bounds = first, last + 1
@@ -77,9 +83,9 @@ class Arena:
             )
         low, high = (self._squeeze(first), self._squeeze(last)) if self._squeeze else (first, last)
         size = high - low + 1 + _ALIGNMENT
-        if size > min(roomy, _VAST):  # NumPy asks for huge pages, which would commit the gaps too
-            sparse = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
-            self._memory, self._is_zero = np.frombuffer(sparse, np.uint8), True
+        if frame or size > roomy:  # NumPy asks for huge pages, which would commit the gaps too
+            self._mapping = sparse_zeros(-(-size // PAGESIZE) * PAGESIZE)
+            self._memory, self._is_zero = np.frombuffer(self._mapping, np.uint8), True
         else:
             self._memory, self._is_zero = borrow(size)
         self._shift = (low - self._memory.ctypes.data) % _ALIGNMENT - low
@@ -114,6 +120,21 @@ class Arena:
         if not self._is_zero:
             self._memory[:], self._is_zero = 0, True
 
+    def poison_around(self, named: Sequence[Block]) -> None:
+        """Call it before anything is written. These blocks stay zero."""
+        blocks = [Block(0, self.nbytes)] if self.nbytes <= _SLACK else map(self._block, named)
+        self._poisoned = np.unique(np.concatenate([self._touched(), *map(_pages_of, blocks)]))
+        self._pages()[self._poisoned] = self._poison()
+        for block in named:
+            self.bytes(block)[...] = 0
+
+    def was_used_around(self, named: Sequence[Block]) -> bool:
+        """Whether poison is gone, or another page has been touched. This ruins the blocks."""
+        for block in named:
+            copy_bytes(repeated(self._poison().tobytes(), block), self.bytes(block))
+        pages = np.union1d(self._poisoned, self._touched())
+        return bool((self._pages()[pages] != self._poison()).any())
+
     def view(self, span: Span, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         strides = [
             self._stride(span.offset, stride) if count > 1 else stride
@@ -126,9 +147,19 @@ class Arena:
         return self._block(part).of(self._memory)
 
     def packed(self, part: Block) -> Bytes:
-        if not part.axes and part.run >= self.nbytes - _ALIGNMENT:
+        if not (self.frame or part.axes) and part.run >= self.nbytes - _ALIGNMENT:
             return self.bytes(part)
         return pack(self._block(part), self._memory)
+
+    def _pages(self) -> np.ndarray[Any, Any]:
+        return self._memory.view(np.uint64).reshape(-1, PAGESIZE // 8)
+
+    def _touched(self) -> np.ndarray[Any, Any]:
+        return np.flatnonzero(np.frombuffer(touched_pages(self._mapping), np.uint8) & 1)
+
+    def _poison(self) -> np.uint64:
+        assert self.frame is not None
+        return np.uint64(_POISON.get(self.frame.itemsize, _POISON[8]))
 
     def _block(self, part: Block) -> Block:
         axes = tuple((self._stride(part.start, stride), count) for stride, count in part.axes)
@@ -141,8 +172,27 @@ class Arena:
         return (self._squeeze(address) if self._squeeze else address) + self._shift
 
 
-def allocate(spans: Sequence[tuple[int, Span]]) -> list[Arena]:
-    """The arena of each (storage, span)."""
+def _pages_of(block: Block) -> np.ndarray[Any, Any]:
+    """The numbers of the pages that a block meets, some of them twice."""
+    starts = np.array([block.start])
+    while block.axes and block.axes[0][0] > PAGESIZE:
+        stride, count = block.axes[0]
+        starts, block = np.add.outer(starts, stride * np.arange(count)).ravel(), block.row(0)
+    length = block.end - block.start
+    steps = np.append(np.arange(0, length, PAGESIZE), length - 1)
+    return np.asarray(np.add.outer(starts, steps).ravel() // PAGESIZE)
+
+
+def repeated(element: bytes, part: Block) -> Bytes:
+    """What a part holds if its storage is all this element."""
+    size = len(element)
+    # Only an address modulo the element's size matters, which makes the source small.
+    folded = Block(part.start % size, part.run, tuple((s % size, n) for s, n in part.axes))
+    return folded.of(np.frombuffer(element * -(-folded.end // size), np.uint8))
+
+
+def allocate(spans: Sequence[tuple[int, Span]], frames: Collection[int] = ()) -> list[Arena]:
+    """The arena of each (storage, span). `frames` are indexes."""
     blocks = [block_of(*span)[0] for _, span in spans]
     groups: list[list[int]] = []
     reach = (-1, 0)
@@ -154,7 +204,8 @@ def allocate(spans: Sequence[tuple[int, Span]]) -> list[Arena]:
         reach = max(reach, (storage, block.end))
     arenas: dict[int, Arena] = {}
     for group in groups:
-        arenas |= dict.fromkeys(group, Arena([spans[index][1] for index in group]))
+        frame = next((spans[index][1] for index in group if index in frames), None)
+        arenas |= dict.fromkeys(group, Arena([spans[index][1] for index in group], frame))
     return [arenas[index] for index in range(len(spans))]
 
 

@@ -14,14 +14,14 @@ from tensormap.distributed._memory import Memory
 from tensormap.distributed._views import is_zarr
 
 
-class Sorted(NamedTuple):
+class StoreUses(NamedTuple):
     places: list[Touch]
     rest: list[tuple[Touch, Any]]  # each with what the call holds for it
     writes: bool  # to a store, itself
     needs_download: bool  # it reads a store that lacks what tasks have written
 
 
-def sort_out_stores(touches: list[Touch], memory: Memory) -> Sorted:
+def store_uses(touches: list[Touch], memory: Memory) -> StoreUses:
     regions = [touch for touch in touches if isinstance(touch.value, Region)]
     places = [touch for touch in regions if touch.value.tile != STORE_TILE]
     written = {touch.value for touch in regions if touch.mode != "In"}
@@ -51,7 +51,7 @@ def sort_out_stores(touches: list[Touch], memory: Memory) -> Sorted:
                     )
                 places.append(touch._replace(value=storage.tensor, mode="In", identity=None))
                 needs_download |= storage.has_versions()
-    return Sorted(places, rest, writes, needs_download)
+    return StoreUses(places, rest, writes, needs_download)
 
 
 def _mode(parts: Any, handle: Any, written: set[Region]) -> Any:

@@ -1,0 +1,44 @@
+"""Finding code that draws from a global random generator, of which each worker has its own."""
+
+import dis
+import random
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+
+from tensormap._calls.libraries import is_library
+
+
+def global_draw(functions: Iterable[FunctionType]) -> str | None:
+    """Such as "np.random.rand", unless the same code seeds the generator."""
+    used = {}
+    for fn in functions:
+        for first, *rest in _dotted_names(fn.__code__):
+            found = fn.__globals__.get(first)
+            for name in rest:
+                found = vars(found).get(name) if isinstance(found, ModuleType) else None
+            if isinstance(found, MethodType | BuiltinMethodType) and _is_global(found.__self__):
+                used[found.__name__] = ".".join([first, *rest])
+    return None if "seed" in used else next(iter(used.values()), None)
+
+
+def _is_global(generator: object) -> bool:
+    """NumPy's counts only once the program has seeded it. Python's does not tell."""
+    legacy = sys.modules.get("numpy.random")
+    if legacy and generator is legacy.rand.__self__:
+        return legacy.get_bit_generator().seed_seq is None
+    return generator is getattr(random.random, "__self__", None)
+
+
+@lru_cache(1024)
+def _dotted_names(code: CodeType) -> set[tuple[str, ...]]:
+    """Each global that the user's code reads, with the attributes that follow it."""
+    names, name = set[tuple[str, ...]](), list[str]()
+    for step in () if is_library(code) else dis.get_instructions(code):
+        if name and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            name.append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            names.update([tuple(name)] if name else ())
+            name = [step.argval] if step.opname == "LOAD_GLOBAL" else []
+    return names.union(*(_dotted_names(x) for x in code.co_consts if isinstance(x, CodeType)))
