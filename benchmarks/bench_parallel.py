@@ -9,6 +9,7 @@ import contextlib
 import importlib
 import json
 import math
+import os
 import statistics
 import sys
 import time
@@ -156,7 +157,7 @@ def add_numba(
         # One of two may take many minutes on large inputs, so they compete on the small ones.
         version = min(rivals, key=lambda v: small.run(v)[0]) if rivals[1:] else rivals[0]
         first, same = trial.check(version)
-        repeats = min(round(seconds / first), 200)
+        repeats = min(math.ceil(seconds / first), 200)
         row[kind] = min([first, *(trial.run(version)[0] for _ in range(repeats))])
         row["other_bits"] += [] if same else [kind]
 
@@ -276,6 +277,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_arguments()
+    # On TBB, Numba's short loops are slower, and a process may never exit.
+    os.environ.setdefault("NUMBA_THREADING_LAYER_PRIORITY", "omp workqueue tbb")
     saved = options.results and options.results.exists()
     results = json.loads(options.results.read_text()) if saved else {}
     if options.chart:
