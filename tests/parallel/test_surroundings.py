@@ -299,6 +299,16 @@ def test_a_statement_that_gains_nothing_is_given_up_at_that_size_only():
     assert all(has_tiles(2_000_000) for _ in range(3))
 
 
+@pytest.mark.parametrize(("size", "verdict"), [(150, "not fused"), (800, "fused")])
+def test_a_small_expression_joins_only_a_batch_that_is_worth_keeping(size, verdict):
+    fn = define("def f(a, b):\n    a[:] = b * 2 + 1\n    a[0] = a[1] * 3 - a[2]\n    return a\n")
+    parallel = tm.parallel(fn)
+    with np.errstate(all="ignore"):  # or warnings that are errors would end each batch
+        assert_same(parallel(grid(0, size), grid(1, size)), fn(grid(0, size), grid(1, size)))
+    assert "line 2: fused" in parallel.explain()
+    assert f"line 3: {verdict}" in parallel.explain()
+
+
 def test_scipys_loops_keep_to_one_thread_only_if_it_must_hear_of_their_errors():
     special = pytest.importorskip("scipy.special")
     parallel = tm.parallel(define("def f(a):\n    return erf(a)\n", erf=special.erf), workers=2)

@@ -26,8 +26,10 @@ bool Backoff::Look::is_worthwhile(uint64_t operations) const {
          static_cast<double>(nanoseconds) > kSlowOperation * static_cast<double>(operations);
 }
 
+// The arrays may be others now, but a loop that was quick before needs only one iteration to tell.
 void LoopBackoff::restart() {
-  run_ = skip_ = left_ = stretch_ = misses_ = 0;
+  run_ = skip_ = left_ = 0;
+  stretch_ = std::min<int>(stretch_, 3);
   look();
 }
 

@@ -13,7 +13,9 @@ namespace {
 // A batch is long enough for a band to pass through many statements, and short enough for Ctrl-C.
 constexpr size_t kMostStatements = 128;
 constexpr int64_t kMostWork = 6'000'000'000;
-constexpr int kMostIterations = 256;
+// In a row with no large statement. Small ones are dearer in a batch than as written.
+constexpr int kMostIterations = 8;
+constexpr int64_t kWorkOfRecording = 70'000;  // one statement, beyond what NumPy spends on a call
 constexpr int64_t kNegligibleBytes = 32 << 10;
 
 // In the order of NumPy's bits for them.
@@ -174,8 +176,8 @@ void Batch::add(std::unique_ptr<Plan> plan, Statement statement) {
   statement.tag = static_cast<int>(plans_.size());
   work_ += statement.work();
   const int64_t pass = kWorkOfCall + statement.shape.size() * statement.target.itemsize;
-  saved_ += (plan->passes - 1) * pass;
-  iterations_ = 0;
+  saved_ += (plan->passes - 1) * pass - kWorkOfRecording;
+  if (statement.shape.size() >= thresholds.elements) iterations_ = 0;
   urgent_ |= conditions_->immediate || conditions_->strict || plan->operation->immediate;
   const int workers = plan->operation->workers;
   if (empty()) pending.fetch_add(1, std::memory_order_relaxed);
@@ -208,7 +210,7 @@ bool Batch::run(bool checked) {
   const bool paid = !alone || saved_ >= thresholds.statement_work || is_large(work_);
   learn(*plans.front(), statements.front().shape.size(), paid);
   pending.fetch_sub(1, std::memory_order_relaxed);
-  work_ = saved_ = 0;
+  work_ = saved_ = iterations_ = 0;
   urgent_ = false;
 
   std::vector<TileRecord> records;

@@ -57,6 +57,8 @@ class Batch {
   uint64_t next_sequence() { return ++sequence_; }
 
   bool empty() const { return plans_.empty(); }
+  // Whether running it now loses less than recording operations on small arrays would cost.
+  bool is_light() const { return work_ < 4 * thresholds.parallel_work; }
   // With `foreign`, for a statement that may call SciPy's loops.
   Conditions conditions(bool foreign);
   bool will_write(PyArrayObject* array) const;
@@ -69,7 +71,7 @@ class Batch {
   void add(std::unique_ptr<Plan> plan, Statement statement);
   // Runs the batch if it is long enough, or must not wait.
   void run_if_due();
-  // The same, for a loop that goes on without recording anything.
+  // The same, for a loop that goes on without recording anything large.
   void note_iteration();
 
   void run();
@@ -93,7 +95,7 @@ class Batch {
   std::vector<Held> held_;
   std::optional<Conditions> conditions_;
   int64_t work_ = 0;
-  int64_t saved_ = 0;  // the work of NumPy's passes that fusing has done away with
+  int64_t saved_ = 0;  // the work of the passes that fusing has done away with, less its own
   int iterations_ = 0;
   bool urgent_ = false;
   uint64_t sequence_ = 0;

@@ -48,7 +48,11 @@ Route triage(Operation& operation, Arguments operands, bool writes) {
     const auto pending = [](PyObject* operand) {
       return is_array(operand) && Batch::current().will_write(as_array(operand));
     };
-    if (writes || std::ranges::any_of(operands, pending)) return Route::fuse;
+    if (writes) return Route::fuse;
+    if (std::ranges::any_of(operands, pending)) {
+      if (!Batch::current().is_light()) return Route::fuse;
+      Batch::current().run();
+    }
   }
   operation.refuse(kSmall);
   return Route::now;
