@@ -75,6 +75,7 @@ class Cluster:
         self._unsent: list[tuple[Key, Any, Sequence[Key], Callable[[Outcome], None] | None]] = []
         self.one_batch = threading.RLock()  # what is added while it is held is sent together
         self._listeners: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
+        self._heard: list[Callable[[], None]] = []  # only the loop uses it
         self._sending = threading.Lock()
         self._due: float | None = None
         self._delay, self._sent_at = _LEAST_DELAY, 0.0
@@ -137,12 +138,12 @@ class Cluster:
             except Exception as error:
                 self._lose(f"sending failed with {error!r}")
                 return
-            heard = []
+            awaited = []
             for (key, report), future in zip(wanted, futures, strict=True):
                 key.future = future
                 if report:
-                    heard.append((weakref.ref(key), future._state, report))
-            self.client.loop.add_callback(self._listen, heard)
+                    awaited.append((weakref.ref(key), future._state, report))
+            self.client.loop.add_callback(self._listen, awaited)
 
     def fetch(self, keys: Sequence[Key]) -> list[Fragments]:
         """The keys' values. Raises, rather than wait for a cluster that is gone."""
@@ -252,15 +253,25 @@ class Cluster:
             return
         if state.status == "cancelled":
             self._lose(getattr(state.exception, "reason", None) or "a task was cancelled")
-        elif state.status == "error":
-            self._inbox.put(partial(report, copy.copy(state.exception)))
-        else:
-            self._inbox.put(partial(report, state.type))
+            return
+        if not self._heard:  # waking the thread costs more than what it then does for one task
+            asyncio.get_running_loop().call_soon(self._pass_on)
+        outcome = copy.copy(state.exception) if state.status == "error" else state.type
+        self._heard.append(partial(report, outcome))
+
+    def _pass_on(self) -> None:
+        heard, self._heard = self._heard, []
+        self._inbox.put(partial(_call_each, heard))
 
     def _lose(self, reason: str) -> None:
         if self._loss is None:
             self._loss = reason
             self._inbox.put(self._on_loss)
+
+
+def _call_each(calls: list[Callable[[], None]]) -> None:
+    for call in calls:
+        call()
 
 
 def _checked(client: Any) -> Any:

@@ -152,7 +152,7 @@ class RemoteCall:
         writes = [_recipe.Write(at, block.as_stored()) for (_, block), at in writers.items()]
         once = cluster.note_for(task.id) if self._stores.writes else None
         recipe = self._recipe_of(inputs, writes, results, once)
-        call = run, pickle.dumps(recipe), self._forms, self._pickled
+        call = run, pickle.dumps(recipe), self._forms, self._pickled[::-1]
         nbytes, stay = sum(write.stored.nbytes for write in writes), inputs.follow_largest()
         key = task.key = cluster.add(task.name, task.rank, call, inputs.keys, nbytes, report, stay)
         task.inputs = inputs.held

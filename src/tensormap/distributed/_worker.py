@@ -52,12 +52,15 @@ from tensormap.distributed._watches import (
 
 
 def run(recipe: bytes, forms: bytes, call: bytes, *inputs: Fragments) -> Fragments:
-    """The Dask task. Its arguments are bytes, so that the scheduler needs no code of the user's."""
+    """The Dask task. Its arguments are bytes, so that the scheduler needs no code of the user's.
+
+    `call` is reversed, since Dask pickles everything a second time if it finds "__main__" in it.
+    """
     try:
         steps: Recipe = pickle.loads(recipe)
         if steps.only_once:
             _require_first_run(steps.only_once)
-        return Context().run(lambda: _Run(steps, inputs).output(forms, call))
+        return Context().run(lambda: _Run(steps, inputs).output(forms, call[::-1]))
     except BaseException as error:
         failure = carrying(error)
     raise failure  # out here it has no context, which Dask would try to pickle
