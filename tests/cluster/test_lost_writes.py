@@ -163,6 +163,7 @@ def test_a_draw_from_a_global_generator_warns_unless_the_task_seeds_it(rt):
         np.random.set_bit_generator(np.random.MT19937())
         rt.submit(lambda: np.random.rand())
         np.random.seed(0)
+        rt.submit(lambda: np.random.seed(1) or np.random.rand())
         with pytest.warns(tm.RaceWarning, match=r"uses np\.random\.rand, and each worker has"):
             rt.submit(lambda: np.random.rand())
     finally:

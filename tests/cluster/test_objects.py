@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 import types
 from operator import methodcaller
@@ -255,7 +256,12 @@ def test_a_reader_may_fill_a_cache(rt):
             self._asked = True
             return 6
 
-    assert rt.submit(lambda shape, name: getattr(shape, name), Shape(), "area").result() == 6
+        @functools.cached_property
+        def volume(self):
+            return 6
+
+    for name in ("area", "volume"):
+        assert rt.submit(lambda shape, name: getattr(shape, name), Shape(), name).result() == 6
 
 
 def test_a_reader_may_fill_a_cache_that_an_earlier_task_stored(rt):

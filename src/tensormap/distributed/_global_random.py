@@ -12,15 +12,16 @@ from tensormap._calls.libraries import is_library
 
 def global_draw(functions: Iterable[FunctionType]) -> str | None:
     """Such as "np.random.rand", unless the same code seeds the generator."""
-    used = {}
+    used, seeds = [], False
     for fn in functions:
         for first, *rest in _dotted_names(fn.__code__):
             found = fn.__globals__.get(first)
             for name in rest:
                 found = vars(found).get(name) if isinstance(found, ModuleType) else None
             if isinstance(found, MethodType | BuiltinMethodType) and _is_global(found.__self__):
-                used[found.__name__] = ".".join([first, *rest])
-    return None if "seed" in used else next(iter(used.values()), None)
+                used.append(".".join([first, *rest]))
+            seeds |= [first, *rest][-1] == "seed" and callable(found)
+    return None if seeds else min(used, default=None)
 
 
 def _is_global(generator: object) -> bool:

@@ -3,7 +3,7 @@
 import io
 import pickle
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import methodcaller
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -78,6 +78,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return methodcaller("as_strided", *layout), (first,)
         elif isinstance(value, MethodType) and is_zarr(value.__self__):  # it may arrive as NumPy's
             return getattr, (value.__self__, value.__name__)
+        elif type(value) is cached_property:  # before Python 3.12 it holds a lock
+            return cached_property, (value.func,), {"attrname": value.attrname}
         elif isinstance(value, FunctionType | type | ModuleType):
             return self._reduce_definition(value)
         return super().reducer_override(value)
