@@ -20,9 +20,12 @@ import numpy as np
 import pytest
 
 import tensormap as tm
-from tensormap._calls import functions, libraries
+from tensormap._calls import functions, libraries, members
 from tensormap._calls.bytecode import flow_of
-from tensormap._calls.functions import READ, REBIND, WRITE, Variable
+from tensormap._calls.findings import Effect
+from tensormap._calls.functions import Variable
+
+READ, EXPOSE, WRITE, REBIND = Effect
 
 HELPERS = """
 def fill(x, v): x[...] = v
@@ -487,15 +490,15 @@ def test_a_method_of_a_parameter_is_judged_for_the_call():
 )
 def test_members(cls, changing, reading):
     names = changing.split() + reading.split()
-    assert [name for name in names if functions.member_rule(cls, name)[0]] == changing.split()
+    assert [name for name in names if members.member_rule(cls, name)[0]] == changing.split()
 
 
 def test_torch():
     torch = pytest.importorskip("torch")
-    assert functions.member_rule(torch.Tensor, "mul_")[0]
-    assert not any(functions.member_rule(torch.Tensor, n)[0] for n in ("add", "sort", "grad"))
-    assert functions.member_rule(torch.optim.SGD, "step")[0]
-    assert functions.member_rule(torch.nn.Linear, "zero_grad")[0]
+    assert members.member_rule(torch.Tensor, "mul_")[0]
+    assert not any(members.member_rule(torch.Tensor, n)[0] for n in ("add", "sort", "grad"))
+    assert members.member_rule(torch.optim.SGD, "step")[0]
+    assert members.member_rule(torch.nn.Linear, "zero_grad")[0]
     names = "a", "b", "c", "d", "e", "g"
     source = """
         def f():
@@ -507,8 +510,7 @@ def test_torch():
             torch.nn.functional.relu(g, inplace=True)
             c.sum().backward()
     """
-    rule, space = rule_of(source, torch=torch, **{name: torch.ones(2) for name in names})
-    assert rule.backward
+    _, space = rule_of(source, torch=torch, **{name: torch.ones(2) for name in names})
     assert written_by(functions.call_rule(space["f"], (), {}), space) == {"a", "d", "e", "g"}
 
 
@@ -518,13 +520,13 @@ def test_assigned_keys():
         x["t"] += x["step"]
         return lambda: x.pop("u")
 
-    assert functions.assigned_keys(f.__code__) == {"dt", "n", "t"}
-    assert functions.assigned_by_methods(Counter) == {"count", "issued"}
+    assert members.assigned_keys(f.__code__) == {"dt", "n", "t"}
+    assert members.assigned_by_methods(Counter) == {"count", "issued"}
 
 
 def test_libraries_and_claims(tmp_path, monkeypatch):
-    assert all(map(functions.is_library, [np, np.ndarray, int, heapq, inspect.unwrap.__code__]))
-    assert not any(map(functions.is_library, [Counter, Counter.note.__code__]))
+    assert all(map(libraries.is_library, [np, np.ndarray, int, heapq, inspect.unwrap.__code__]))
+    assert not any(map(libraries.is_library, [Counter, Counter.note.__code__]))
     assert functions.function_rule(np.isclose.__wrapped__).library
 
     (tmp_path / "solver.py").write_text("def f(): grid[0] = 1")
@@ -532,7 +534,7 @@ def test_libraries_and_claims(tmp_path, monkeypatch):
     monkeypatch.setattr(libraries, "_library_folders", lambda: (str(tmp_path),))
     f = __import__("solver").f
     assert functions.function_rule(f).variables == ()
-    functions.claim(f)
+    libraries.claim(f)
     assert functions.function_rule(f).variables == (Variable(-1, "grid", (), WRITE),)
 
 

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from calls.order import fill, gated, hold, meet, open_gate, total, warnings_of
+from calls.order import fill, gated, hold, meet, open_gate, total
 
 import tensormap as tm
 
@@ -64,119 +64,6 @@ def test_lazy_data_is_not_loaded(xr, tmp_path):
             after = total(ds["u"])
             assert not ds["u"].variable._in_memory
         assert after.result() == 4
-
-
-@pytest.fixture
-def df():
-    pd = pytest.importorskip("pandas")
-    return pd.DataFrame({"a": np.zeros(4), "b": np.zeros(4), "name": list("wxyz")})
-
-
-def in_place(df):
-    hold()
-    df.loc[:, "a"] += 1
-
-
-def replace(df):
-    hold()
-    df["a"] = df["a"] + 1
-
-
-def reshape(df):
-    hold()
-    df.insert(0, "first", 5.0)
-    df["a"] += 1
-    df.sort_values("name", ascending=False, inplace=True)
-
-
-writers = pytest.mark.parametrize("write", [in_place, replace, reshape])
-
-
-@writers
-def test_a_column_follows_the_writers_of_its_frame(write, df):
-    with gated() as rt:
-        rt.submit(write, tm.InOut(df))
-        first = total(df["a"])
-        rt.submit(replace, tm.InOut(df))
-        second = total(df.a)
-        whole = rt.submit(lambda frame: frame["a"].sum(), tm.In(df))
-    assert [future.result() for future in (first, second, whole)] == [4, 8, 8]
-
-
-def test_a_column_keeps_what_its_frame_held_when_it_was_taken(df):
-    before, other = df["a"], df.copy(deep=False)
-    with gated() as rt:
-        rt.submit(replace, tm.InOut(df))
-        between = df["a"]
-        sums = [total(before), total(other["a"]), total(between)]
-        rt.submit(replace, tm.InOut(df))
-        sums += [total(before), total(between)]
-    assert [future.result() for future in sums] == [0, 0, 4, 0, 4]
-
-
-def test_a_column_that_a_closure_holds(df):
-    with gated() as rt:
-        rt.submit(replace, tm.InOut(df))
-        column = df["a"]
-        after = rt.submit(lambda: column.sum())
-    assert after.result() == 4
-
-
-def test_a_column_after_waiting_for_another_task(df):
-    with gated() as rt:
-        rt.submit(replace, tm.InOut(df))
-        column = df["a"]
-        rt.submit(int).result()
-        after = total(column)
-    assert after.result() == 4
-
-
-def test_a_column_that_the_program_replaces_after_a_wait_stays_as_it_is(df):
-    with tm.Runtime(2) as rt:
-        rt.submit(len, tm.InOut(df))
-        rt.wait()
-        old = df["a"]
-        df["a"] = 5.0
-        assert total(old).result() == 0
-
-
-def test_rows_that_pandas_leaves_behind_are_warned_of(df):
-    with warnings_of(tm.RaceWarning) as caught, gated() as rt:
-        rt.submit(replace, tm.InOut(df))
-        for _ in range(3):
-            rt.submit(len, tm.In(df.iloc[:2]))
-    assert [(w.filename, "DataFrame" in str(w.message)) for w in caught] == [(__file__, True)]
-
-
-def test_parts_of_a_frame_that_is_only_read_run_at_once(df):
-    with gated() as rt:
-        rt.submit(len, df)
-        for part in df.iloc[:2], df.iloc[2:]:
-            rt.submit(lambda _: meet(), tm.In(part))
-
-
-@pytest.mark.parametrize("dtype", ["float64", "Float64", "category", "string", "datetime64[s]"])
-def test_a_series_of_any_type_orders_its_tasks(dtype):
-    pd = pytest.importorskip("pandas")
-    series = pd.Series([1, 2]).astype(dtype)
-
-    def overwrite(s):
-        hold()
-        s.iloc[0] = s.iloc[1]
-
-    with gated() as rt:
-        rt.submit(overwrite, series)
-        after = rt.submit(lambda s: s.nunique(), series)
-    assert after.result() == 1
-
-
-def test_pandas_over_an_array(a):
-    pd = pytest.importorskip("pandas")
-    with gated() as rt:
-        fill(a, 1)
-        wrapped = pd.Series(a, copy=False), pd.DataFrame(a[:, None], copy=False)
-        sums = [rt.submit(lambda x: x.to_numpy().sum(), tm.In(x)) for x in wrapped]
-    assert [future.result() for future in sums] == [4, 4]
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])

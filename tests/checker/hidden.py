@@ -1,6 +1,7 @@
 """A write that no look at a task's code can see, as one inside a C library is."""
 
 import ctypes
+import operator
 import struct
 
 
@@ -15,4 +16,4 @@ def poke(address, value=7.0):
 
 def smudge(view):
     """Add 1 to a view's first element."""
-    eval("view.put(0, view.flat[0] + 1)", {"view": view})
+    return operator.methodcaller("put", 0, view.flat[0] + 1)(view)

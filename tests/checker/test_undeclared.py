@@ -8,7 +8,7 @@ import pytest
 from checker.hidden import address_of, poke, smudge
 
 import tensormap as tm
-from tensormap._checker import checker, watch
+from tensormap._checker import checker, whole_arrays
 
 TABLE = np.zeros(4)
 
@@ -110,7 +110,7 @@ def test_writes_that_the_code_shows_or_touches_states_are_no_fault():
 
 
 def test_an_array_past_the_limits_is_not_watched_but_its_marks_are_checked(monkeypatch):
-    monkeypatch.setattr(watch, "WATCHED_BYTES", 64)
+    monkeypatch.setattr(whole_arrays, "WATCHED_BYTES", 64)
     large, rt = np.zeros(9), tm.Runtime(check=True)
     rt.submit(lambda x, address: poke(address), large[:4], address_of(large[8:]))
     rt.wait()

@@ -98,6 +98,31 @@ def test_wrong_scripts(name, verify):
     assert (result.returncode, words in result.stderr) == (1, True), result.stderr
 
 
+EARLY = {
+    "pandas": (
+        "data = library.DataFrame({'u': a, 'n': 1})",
+        "total(data.to_numpy())",
+    ),
+    "types": ("data = vars(holder := library.SimpleNamespace(u=a))", "total(holder.u)"),
+}
+
+
+@pytest.mark.parametrize("library", EARLY)
+def test_what_is_taken_from_an_object_before_a_task_replaces_it(library, verify):
+    pytest.importorskip(library)
+    make, read = EARLY[library]
+    result = verify(f"""
+        import {library} as library
+        def replace(data): data["u"] = data["u"] + 1
+        {make}
+        with tm.Runtime() as rt:
+            rt.submit(replace, tm.InOut(data))
+            {read}
+    """)
+    assert result.returncode == 1, result.stderr
+    assert "Task 'total' (script.py:13) starts with a different argument 'x" in result.stderr
+
+
 def test_what_differs_by_chance_is_no_alarm(verify):
     result = verify(
         """

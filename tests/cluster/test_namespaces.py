@@ -62,7 +62,7 @@ def helped():
     use()
 
 def hidden(name):
-    globals()[name] = 5
+    sys._getframe().f_globals[name] = 5
 
 @tm.task(touches=lambda: [])
 def unstated():

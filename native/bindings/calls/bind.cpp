@@ -9,8 +9,6 @@
 namespace tensormap::bindings {
 namespace {
 
-constexpr int kMostWrappers = 64;
-
 PyObject *task_attribute = nullptr, *self_name = nullptr, *partial_type = nullptr;
 PyTypeObject* task_function_type = nullptr;
 
@@ -339,6 +337,7 @@ void bind_call(PyObject* fn, Arguments given, Call& call, Walker& walker, bool o
     if (other.is_valid()) Py_SETREF(values[i], other.release().ptr());
   }
   if (context.shallow) walker.visit_stated();
+  walker.finish_members();
 }
 
 bool copies_what_it_writes(const Call& call) {

@@ -80,7 +80,8 @@ nb::tuple to_python(const Call& call, std::span<const Reach* const> gained) {
 
 nb::object limit_to_python(const Reach& reach) {
   if (reach.limit == Reach::Limit::none) return nb::none();
-  return nb::make_tuple(reach.limit == Reach::Limit::depth ? "depth" : "size", reach.limit_name);
+  constexpr const char* kinds[] = {"", "depth", "size", "name", "module"};
+  return nb::make_tuple(kinds[static_cast<int>(reach.limit)], reach.limit_name);
 }
 
 }  // namespace tensormap::bindings

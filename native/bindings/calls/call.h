@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bindings/calls/marks.h"
+#include "bindings/calls/rules.h"
 #include "bindings/calls/watch.h"
 
 namespace tensormap::bindings {
@@ -20,6 +21,7 @@ struct Context {
   bool own_mark = false;  // and gave it to this very value, not to one around it
   bool assigned = false;  // the task's code is seen to assign into it
   bool passed = false;    // it is on its way to the function: marks go, and futures are replaced
+  bool by_name = false;   // it is in an unmarked object that only the user's code looks into
   bool watched = true;
   bool shallow = false;              // `touches=` speaks for what objects and variables hold
   const PyObject* writer = nullptr;  // the earlier task that may change an object around it
@@ -28,6 +30,19 @@ struct Context {
   Context written() const {
     Context context = *this;
     if (!marked) context.mode = Mode::none, context.assigned = true;
+    return context;
+  }
+
+  // For what some code names, which is read, whatever mark the function itself came with.
+  Context named_by_code(Reached how) const {
+    return {.mode = Mode::in, .reached = how, .shallow = shallow};
+  }
+
+  // For such a value, given what the code does to it. One that is exposed is as an unmarked
+  // argument.
+  Context after(Effect effect) const {
+    Context context = effect == Effect::write ? written() : *this;
+    if (effect == Effect::expose) context.mode = Mode::none;
     return context;
   }
 };
@@ -54,6 +69,7 @@ struct Touch {
   bool marked;
   bool implied = false;   // a container that counts as written only because its arrays do
   bool constant = false;  // no result can lead to a write of it, or none that is ordered
+  bool by_name = false;   // it holds no arrays, and is written if the code writes its attribute
   bool assigned;          // the task's code is seen to assign into it, or into what holds it
   uint64_t extent = 0;    // of a view in the host's memory, from its first byte to its last
 };
@@ -64,6 +80,7 @@ struct Late {
     future,
     value,      // an object or a container that the earlier task may change
     variables,  // those of the function `value`
+    members,    // the attributes of the class or module `value`
     stated,     // what `touches=` gives
   };
 
@@ -76,7 +93,8 @@ struct Late {
 
 // What one walk found.
 struct Reach {
-  enum class Limit : uint8_t { none, depth, size };
+  // Why the walk is incomplete. The last two: a global's name is computed, a module is not loaded.
+  enum class Limit : uint8_t { none, depth, size, name, module };
 
   nb::object spell(const Name& name) const { return bindings::spell(name, names); }
   int traverse(visitproc visit, void* arg) const;

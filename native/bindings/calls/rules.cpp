@@ -10,8 +10,6 @@ Hooks hooks;
 
 namespace {
 
-constexpr int kMostWrappers = 64;  // a function may claim to wrap itself
-
 // Rules by the address of a type or a code object, dropped when that object dies.
 template <class Rule>
 class RuleTable {
@@ -57,9 +55,9 @@ class RuleTable {
 // Never destroyed: they hold Python objects.
 auto& type_rules = *new RuleTable<TypeRule>;
 auto& code_rules = *new RuleTable<CodeRule>;
-auto& library_namespaces = *new RuleTable<bool>;
+auto& namespace_rules = *new RuleTable<nb::object>;
 TableLock members_lock;
-PyObject *is_library = nullptr, *wrapped_name = nullptr;
+PyObject *implicit_members_hook = nullptr, *wrapped_name = nullptr;
 
 bool flag(nb::handle rule, const char* name) { return nb::cast<bool>(rule.attr(name)); }
 
@@ -78,7 +76,13 @@ CodeRule read_code_rule(nb::handle given) {
                 flag(given, "more_written"),
                 flag(given, "library"),
                 nb::cast<uint8_t>(given.attr("hints")),
-                flag(given, "varies")};
+                flag(given, "varies"),
+                {},
+                flag(given, "guesses")};
+  for (const nb::handle each : given.attr("attributes")) {
+    rule.attributes.push_back({each[0], static_cast<Effect>(nb::cast<int>(each[1])),
+                               nb::cast<bool>(each[2]), nb::cast<bool>(each[3])});
+  }
   for (const nb::handle each : given.attr("callees")) {
     rule.callees.emplace_back(nb::cast<size_t>(each), nb::object());
   }
@@ -101,6 +105,7 @@ PyObject* code_behind(nb::object value) {
 
 PyObject* code_called(PyObject* function, const Variable& variable) {
   nb::object value = read_variable(function, variable);
+  if (!value.is_valid()) return Py_False;  // unlike None, so that its coming is noticed
   for (const nb::object& name : variable.path) {
     if (value.is_valid()) value = own_attribute(value.ptr(), name.ptr());
   }
@@ -115,13 +120,6 @@ bool calls_the_same(PyObject* function, const CodeRule& rule) {
   return true;
 }
 
-bool is_library_namespace(nb::handle object) {
-  auto known = library_namespaces.find(object.ptr());
-  if (!known)
-    known = library_namespaces.store(object, nb::cast<bool>(nb::handle(is_library)(object)));
-  return *known;
-}
-
 }  // namespace
 
 std::shared_ptr<const TypeRule> type_rule(PyObject* instance) {
@@ -133,7 +131,8 @@ std::shared_ptr<const TypeRule> type_rule(PyObject* instance) {
   return type_rules.store(
       type, {static_cast<Kind>(nb::cast<int>(rule.attr("kind"))), flag(rule, "stateful"),
              flag(rule, "frozen"), flag(rule, "library"), flag(rule, "has_dict"),
-             objects_of(rule.attr("slots")), parts.is_none() ? nb::object() : parts});
+             objects_of(rule.attr("slots")), parts.is_none() ? nb::object() : parts,
+             flag(rule, "users"), flag(rule, "plain")});
 }
 
 std::shared_ptr<const CodeRule> code_rule(PyObject* function) {
@@ -144,6 +143,13 @@ std::shared_ptr<const CodeRule> code_rule(PyObject* function) {
     callee = nb::borrow(code_called(function, rule.variables.at(index)));
   }
   return code_rules.store(code, std::move(rule));
+}
+
+nb::object implicit_members(PyObject* space) {
+  auto known = namespace_rules.find(space);
+  if (!known)
+    known = namespace_rules.store(space, nb::handle(implicit_members_hook)(nb::handle(space)));
+  return known->is_none() ? nb::object() : *known;
 }
 
 MemberRule TypeRule::member(PyTypeObject* type, nb::handle name) const {
@@ -179,7 +185,7 @@ std::vector<Variable> read_variables(nb::handle given) {
   std::vector<Variable> variables;
   for (const nb::handle each : given) {
     variables.push_back({nb::cast<int>(each[0]), each[1], objects_of(each[2]),
-                         static_cast<Variable::Effect>(nb::cast<int>(each[3]))});
+                         static_cast<Effect>(nb::cast<int>(each[3]))});
   }
   return variables;
 }
@@ -190,17 +196,23 @@ nb::object wrapped_by(PyObject* function) {
 }
 
 nb::object read_variable(PyObject* function, const Variable& variable) {
+  if (variable.cell == Variable::kModule)
+    return dict_item(PyImport_GetModuleDict(), variable.name.ptr());
   if (variable.cell < 0) return dict_item(PyFunction_GET_GLOBALS(function), variable.name.ptr());
   return cell_value(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(function), variable.cell));
 }
 
 nb::object own_attribute(PyObject* object, PyObject* name) {
-  if (PyModule_Check(object) || PyType_Check(object)) {
-    if (is_library_namespace(object)) return {};
+  if (is_namespace(object)) {
+    if (!implicit_members(object).is_valid()) return {};
     return PyType_Check(object) ? nb::type_lookup(nb::handle(object), nb::handle(name))
                                 : dict_item(PyModule_GetDict(object), name);
   }
   if (is_atom(object) || PyArray_CheckExact(object)) return {};
+  if (PyFunction_Check(object)) {
+    PyObject* attributes = reinterpret_cast<PyFunctionObject*>(object)->func_dict;
+    return attributes ? dict_item(attributes, name) : nb::object();
+  }
   const auto rule = type_rule(object);
   if (rule->kind != Kind::object) return {};
   if (!rule->slots.empty()) {
@@ -209,19 +221,28 @@ nb::object own_attribute(PyObject* object, PyObject* name) {
   return rule->has_dict ? dict_item(instance_dict(object).ptr(), name) : nb::object();
 }
 
+bool is_definition(PyObject* value) {
+  if (PyCFunction_Check(value)) {  // unless it is a method, such as a list's `append`
+    PyObject* self = PyCFunction_GET_SELF(value);
+    return !self || is_namespace(self);
+  }
+  return PyFunction_Check(value) || is_namespace(value);
+}
+
 void bind_rules(nb::module_ module) {
   wrapped_name = interned("__wrapped__");
   module.def("set_hooks", [](nb::kwargs given) {
     const auto take = [&](const char* name) { return nb::object(given[name]).release().ptr(); };
-    hooks = {take("type_rule"),  take("code_rule"),     take("member_rule"),   take("rule_in_call"),
-             take("with_items"), take("with_defaults"), take("open_partial"),  take("derived_type"),
-             take("reduction"),  take("leaves_of"),     take("interface_view")};
-    is_library = take("is_library");
+    hooks = {take("type_rule"),    take("code_rule"),      take("member_rule"),
+             take("rule_in_call"), take("with_items"),     take("with_defaults"),
+             take("open_partial"), take("derived_type"),   take("reduction"),
+             take("leaves_of"),    take("interface_view"), take("part_memory_type")};
+    implicit_members_hook = take("implicit_members");
   });
   module.def("forget_rules", [] {
     type_rules.clear();
     code_rules.clear();
-    library_namespaces.clear();
+    namespace_rules.clear();
   });
 }
 

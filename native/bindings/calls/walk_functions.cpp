@@ -6,21 +6,6 @@
 namespace tensormap::bindings {
 namespace {
 
-bool is_definition(PyObject* value) {
-  if (PyCFunction_Check(value)) {  // unless it is a method, such as a list's `append`
-    PyObject* self = PyCFunction_GET_SELF(value);
-    return !self || PyModule_Check(self) || PyType_Check(self);
-  }
-  return PyFunction_Check(value) || PyModule_Check(value) || PyType_Check(value);
-}
-
-// What code only names is read, whatever mark the function itself came with.
-Context named_by_code(const Context& around, Reached reached) {
-  Context context{.mode = Mode::in, .reached = reached};
-  context.shallow = around.shallow;
-  return context;
-}
-
 // A method holds on to its object, so the task cannot be given another in its place.
 Context unreplaced(Context context) {
   context.passed = false;
@@ -31,17 +16,36 @@ bool is_among(PyObject* name, PyObject* names) {
   return names && PySequence_Contains(names, name) == 1;
 }
 
+// Whether a method or a property that the code takes from this parameter may change its object.
+bool may_change(PyObject* object, const CodeRule::Parameter& parameter) {
+  return std::ranges::any_of(parameter.methods, [&](const std::vector<nb::object>& path) {
+    nb::object owner = nb::borrow(object);
+    for (size_t i = 0; i + 1 < path.size() && owner.is_valid(); ++i) {
+      owner = own_attribute(owner.ptr(), path[i].ptr());
+    }
+    if (!owner.is_valid() || PyArray_CheckExact(owner.ptr()) || is_atom(owner.ptr())) return false;
+    const auto type = type_rule(owner.ptr());
+    return !type->library && type->member(Py_TYPE(owner.ptr()), path.back()).writes;
+  });
+}
+
+bool is_package(PyObject* object) {
+  static PyObject* const path = interned("__path__");
+  return PyModule_Check(object) && dict_item(PyModule_GetDict(object), path).is_valid();
+}
+
 }  // namespace
 
 void Walker::visit_function(PyObject* function, const Context& context) {
   if (options_.only_marks) return;
   const auto rule = code_rule(function);
   call_.hints |= rule->hints;
+  note_code(function, rule);
   const auto* fields = reinterpret_cast<PyFunctionObject*>(function);
   const bool has_defaults = !rule->library && (fields->func_defaults || fields->func_kwdefaults);
   const nb::object wrapped = wrapped_by(function);
   if (rule->variables.empty() && !has_defaults && !wrapped.is_valid()) return;
-  const Context inner = named_by_code(context, Reached::closure);
+  const Context inner = context.named_by_code(Reached::closure);
   if (!enter(function, inner, {nb::borrow(fields->func_name)}).second) return;
   ++depth_;
   visit_variables(function, *rule, inner);
@@ -75,11 +79,11 @@ void Walker::visit_defaults(PyObject* function, const CodeRule& rule, const Cont
 
 void Walker::visit_method(PyObject* method, const Context& context, const Name& name) {
   if (PyMethod_Check(method)) {
-    visit_behind(PyMethod_GET_SELF(method), PyMethod_GET_FUNCTION(method), context);
+    visit(PyMethod_GET_FUNCTION(method), context.named_by_code(context.reached), {});
     return visit_self(method, context, name);
   }
   PyObject* self = PyCFunction_GET_SELF(method);
-  if (!self || PyModule_Check(self) || PyType_Check(self)) {
+  if (is_definition(method)) {
     if (context.own_mark) add_identity(method, {method}, context.mode, context, name);
     return;
   }
@@ -96,6 +100,9 @@ void Walker::visit_self(PyObject* method, const Context& context, const Name& na
       type_rule(self)
           ->member(Py_TYPE(self), reinterpret_cast<PyFunctionObject*>(function)->func_name)
           .writes;
+  if (PyType_Check(self) && PyFunction_Check(function)) {
+    visit_definitions(self, reinterpret_cast<PyFunctionObject*>(function)->func_name);
+  }
   visit(self, unreplaced(assigns ? context.written() : context), name);
 }
 
@@ -117,71 +124,44 @@ void Walker::visit_wrapped(PyObject* function, const CodeRule& rule, const Conte
 void Walker::visit_member(PyObject* object, nb::handle member, Context context, const Name& name) {
   if (is_atom(object) || options_.only_marks) return;
   const MemberRule rule = type_rule(object)->member(Py_TYPE(object), member);
-  if (rule.function.is_valid()) visit_behind(object, rule.function.ptr(), context);
+  if (rule.function.is_valid())
+    visit(rule.function.ptr(), context.named_by_code(context.reached), {});
   visit(object, unreplaced(rule.writes ? context.written() : context), name);
-}
-
-// The variables that a method names, and those of the object's other methods that it calls.
-void Walker::visit_behind(PyObject* object, PyObject* method, const Context& context) {
-  visit(method, named_by_code(context, context.reached), {});
-  if (!PyFunction_Check(method) || options_.only_marks) return;
-  const nb::object inner = wrapped_by(method);
-  const auto rule =
-      code_rule(inner.is_valid() && PyFunction_Check(inner.ptr()) ? inner.ptr() : method);
-  if (!rule->positional || rule->parameters[0].methods.empty()) return;
-  const std::pair key{Py_TYPE(object), method};
-  if (std::ranges::find(methods_seen_, key) != methods_seen_.end()) return;
-  methods_seen_.push_back(key);
-  visit_methods(object, rule->parameters[0], context);
-}
-
-// Returns whether one of them may change its object.
-bool Walker::visit_methods(PyObject* object, const CodeRule::Parameter& parameter,
-                           const Context& context) {
-  bool writes = false;
-  for (const std::vector<nb::object>& path : parameter.methods) {
-    nb::object owner = nb::borrow(object);
-    for (size_t i = 0; i + 1 < path.size() && owner.is_valid(); ++i) {
-      owner = own_attribute(owner.ptr(), path[i].ptr());
-    }
-    if (!owner.is_valid() || PyArray_CheckExact(owner.ptr()) || is_atom(owner.ptr())) continue;
-    const auto type = type_rule(owner.ptr());
-    if (type->library) continue;
-    const MemberRule member = type->member(Py_TYPE(owner.ptr()), path.back());
-    if (member.function.is_valid()) visit_behind(owner.ptr(), member.function.ptr(), context);
-    writes |= member.writes;
-  }
-  return writes;
 }
 
 nb::object Walker::visit_argument(PyObject* value, Context context, const Name& name,
                                   PyObject* function, const CodeRule::Parameter& parameter) {
+  const auto is_written_in_call = [&] {
+    return is_among(parameter.name.ptr(), nb::object(rule_in_call(function).attr("written")).ptr());
+  };
   context.assigned = parameter.written;
+  if (is_namespace(value) && (parameter.doubtful ? is_written_in_call() : parameter.written)) {
+    change_class(value, context);
+  }
   if (PyArray_CheckExact(value) || (parameter.methods.empty() && !parameter.doubtful)) {
     return visit(value, context, name);
   }
-  const bool is_marked = mode_of_mark(value) != Mode::none;
-  const bool doubtful =
-      visit_methods(is_marked ? value_of_mark(value) : value, parameter, context) ||
-      parameter.doubtful;
+  if (mode_of_mark(value) != Mode::none) return visit(value, context, name);
+  if (!is_inert(value) && type_rule(value)->users) meet_value(value);  // so its touch comes first
   const size_t touches = reach_.touches.size(), watches = reach_.watches.size();
   const size_t late = reach_.late.size(), seen = seen_.size(), accesses = accesses_.size();
+  const size_t spaces = spaces_.size(), code = code_.size(), data = data_.size();
   const size_t writes = unmarked_writes_;
   nb::object replacement = visit(value, context, name);
 
-  // The guess matters only for an unmarked object that its arrays do not make written anyway.
-  const bool matters = doubtful && !is_marked && unmarked_writes_ == writes &&
-                       reach_.touches.size() > touches &&
+  // The guess matters only for an object that its arrays do not make written anyway.
+  const bool matters = unmarked_writes_ == writes && reach_.touches.size() > touches &&
                        reach_.touches[touches].value.is(nb::handle(value)) &&
                        !reach_.touches[touches].is_view() && !call_.reductions.is_valid();
-  if (!matters) return replacement;
-  context.assigned =
-      is_among(parameter.name.ptr(), nb::object(rule_in_call(function).attr("written")).ptr());
+  if (!matters || !(parameter.doubtful || may_change(value, parameter))) return replacement;
+  context.assigned = is_written_in_call();
   if (context.assigned == parameter.written) return replacement;
   const auto cut = [](auto& items, size_t size) { items.erase(items.begin() + size, items.end()); };
   cut(reach_.touches, touches), cut(reach_.watches, watches), cut(reach_.late, late);
   cut(seen_, seen), cut(accesses_, accesses);
+  cut(spaces_, spaces), cut(code_, code), cut(data_, data);
   seen_index_.clear();
+  last_type_ = nullptr;
   for (auto* indexes : {&with_grad_, &written_without_grad_}) {
     std::erase_if(*indexes, [&](size_t index) { return index >= touches; });
   }
@@ -202,15 +182,19 @@ void Walker::visit_variables(PyObject* function, const CodeRule& rule, const Con
   if (varies) in_call = read_variables(rule_in_call(function).attr("variables"));
   for (const Variable& variable : varies ? in_call : rule.variables) {
     follow(function, rule, variable,
-           named_by_code(context, variable.cell < 0 ? Reached::global : Reached::closure));
+           context.named_by_code(variable.cell < 0 ? Reached::global : Reached::closure));
   }
 }
 
 void Walker::follow(PyObject* function, const CodeRule& rule, const Variable& variable,
                     Context context) {
-  using Effect = Variable::Effect;
-  const Late::Of again = context.shallow ? Late::Of::stated : Late::Of::variables;
+  const bool is_import = variable.cell == Variable::kModule;
   nb::object value = read_variable(function, variable);
+  if (variable.cell == Variable::kAnyGlobal) {
+    return meet_limit(Reach::Limit::name, reinterpret_cast<PyFunctionObject*>(function)->func_name);
+  }
+  if (is_import && !value.is_valid()) return meet_limit(Reach::Limit::module, variable.name);
+  const Again again{context.shallow ? Late::Of::stated : Late::Of::variables, function};
   Name name{variable.name};
   context.watched = !rule.library;
 
@@ -219,48 +203,47 @@ void Walker::follow(PyObject* function, const CodeRule& rule, const Variable& va
   PyObject* place = is_cell ? PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(function), variable.cell)
                             : PyFunction_GET_GLOBALS(function);
   const Identity identity{place, is_cell ? nullptr : variable.name.ptr()};
-  if (!rule.library && (rebinds || !value.is_valid() || !is_definition(value.ptr()))) {
-    add_identity(place, identity, rebinds && !context.shallow ? Mode::inout : Mode::in, context,
+  const bool assigns = rebinds && variable.path.empty();
+  if (!rule.library && (assigns || !value.is_valid() || !is_definition(value.ptr()))) {
+    add_identity(place, identity, assigns && !context.shallow ? Mode::inout : Mode::in, context,
                  name);
-    heed_writer(identity, again, function, context, name);
+    heed_writer(identity, again.of, function, context, name);
   }
-  if (context.watched) {
+  if (context.watched && !is_import) {
     watch_value(is_cell ? Watch::Of::cell : Watch::Of::entry, place,
                 is_cell ? nullptr : variable.name.ptr(), value.ptr(), identity, name);
   }
-  if (!value.is_valid() || rebinds || (context.shallow && !is_definition(value.ptr()))) return;
+  if (!value.is_valid() || (context.shallow && !is_definition(value.ptr()))) return;
 
   // Then the attributes that the code names, so that `grid.u` does not bring all of `grid`.
-  const bool writes = variable.effect == Effect::write;
+  const Effect effect = context.shallow ? Effect::read : variable.effect;
   for (const nb::object& attribute : variable.path) {
     PyObject* object = value.ptr();
     nb::object next = own_attribute(object, attribute.ptr());
-    const bool is_namespace = PyModule_Check(object) || PyType_Check(object);
-    if (!next.is_valid()) {
-      if (!is_namespace)
-        visit_member(object, attribute, writes ? context.written() : context, name);
+    if (!is_namespace(object)) {
+      if (!next.is_valid()) return visit_member(object, attribute, context.after(effect), name);
+    } else if (!next.is_valid() && !implicit_members(object).is_valid()) {
       return;
+    } else if (PyType_Check(object) && visit_definitions(object, attribute.ptr())) {
+      // A function goes on, since the code may write what it returns.
+      if (!PyFunction_Check(next.ptr()) || effect == Effect::read) return;
     }
-    if (!is_namespace || !is_definition(next.ptr())) {
-      add_identity(object, {object}, Mode::in, context, name);
-      heed_writer({object}, again, function, context, name);
-    }
-    name = {attribute, 0, add_name(name), Name::Step::attribute};
-    if (context.watched && !PyType_Check(object)) {
-      const bool in_slot = !is_namespace && slot_value(object, attribute.ptr()).is_valid();
-      watch_value(in_slot ? Watch::Of::slot : Watch::Of::entry,
-                  in_slot ? object : instance_dict(object).ptr(), attribute.ptr(), next.ptr(),
-                  {object}, name);
+    const bool is_assigned = effect == Effect::rebind && &attribute == &variable.path.back();
+    take_attribute(object, attribute, next, is_assigned, again, context, name);
+    if (!next.is_valid()) {
+      if (is_import && !rebinds && is_package(object))
+        meet_limit(Reach::Limit::module, reach_.spell(name));
+      return;
     }
     value = std::move(next);
   }
-  if (context.shallow && !is_definition(value.ptr())) return;
-  if (writes && !context.shallow && is_definition(value.ptr())) {  // as in `config.steps = 1`
+  if (rebinds || (context.shallow && !is_definition(value.ptr()))) return;
+  if (effect == Effect::write && is_definition(value.ptr())) {  // as in `config.steps = 1`
     add_identity(value.ptr(), {value.ptr()}, Mode::inout, context, name);
-    heed_writer({value.ptr()}, again, function, context, name);
+    heed_writer({value.ptr()}, again.of, function, context, name);
   }
-  if (writes && !context.shallow &&
-      PyFunction_Check(value.ptr())) {  // as in `buffer()[0] = 1`: it returns one of these
+  if (effect == Effect::write && PyFunction_Check(value.ptr())) {
+    // As in `buffer()[0] = 1`: it returns one of these.
     const auto inner = code_rule(value.ptr());
     for (Variable each : inner->variables) {
       each.effect = Effect::write;
@@ -268,7 +251,52 @@ void Walker::follow(PyObject* function, const CodeRule& rule, const Variable& va
       if (held.is_valid() && !is_definition(held.ptr())) follow(value.ptr(), *inner, each, context);
     }
   }
-  visit_callable(value.ptr(), writes ? context.written() : context, name);
+  // Where the code calls a class by name, its rule names the constructor too.
+  if (PyType_Check(value.ptr())) return meet(value.ptr(), true);
+  visit_callable(value.ptr(), context.after(effect), name);
+}
+
+// One step of a path. The task follows any earlier one that may assign the attribute, and `name`
+// becomes the attribute's. `value` is no object if there is none yet.
+void Walker::take_attribute(PyObject* object, nb::handle attribute, nb::handle value, bool rebinds,
+                            const Again& again, Context& context, Name& name) {
+  const auto follow_writer = [&](PyObject* holder, const Identity& identity, Mode mode) {
+    add_identity(holder, identity, mode, context, name);
+    heed_writer(identity, again.of, again.value, context, name);
+  };
+  const bool is_data = !is_namespace(object) || !value.is_valid() || !is_definition(value.ptr());
+  nb::object owner = nb::borrow(object), entries;
+  if (PyType_Check(object)) {  // any class up to the one that defines it may come to hide it
+    for (const nb::handle base :
+         nb::borrow<nb::tuple>(reinterpret_cast<PyTypeObject*>(object)->tp_mro)) {
+      if (!implicit_members(base.ptr()).is_valid()) continue;
+      if (is_data) follow_writer(base.ptr(), {base.ptr()}, Mode::in);
+      owner = nb::borrow(base),
+      entries = nb::borrow(reinterpret_cast<PyTypeObject*>(base.ptr())->tp_dict);
+      if (dict_item(entries.ptr(), attribute.ptr()).is_valid()) break;
+    }
+  } else if (is_data) {
+    follow_writer(object, {object}, Mode::in);
+  }
+  name = {nb::borrow(attribute), 0, add_name(name), Name::Step::attribute};
+  if (PyModule_Check(object) && (is_data || rebinds)) {  // its own functions know it as a global
+    PyObject* globals = PyModule_GetDict(object);
+    const Name whole = std::exchange(name, {nb::borrow(attribute)});
+    follow_writer(globals, {globals, attribute.ptr()}, rebinds ? Mode::inout : Mode::in);
+    name = whole;
+  }
+  if (!context.watched || !value.is_valid()) return;
+  const bool in_slot = !is_namespace(object) && slot_value(object, attribute.ptr()).is_valid();
+  if (!entries.is_valid()) entries = in_slot ? owner : instance_dict(object);
+  watch_value(in_slot ? Watch::Of::slot : Watch::Of::entry, entries.ptr(), attribute.ptr(),
+              value.ptr(), {owner.ptr()}, name);
+}
+
+// With `touches=`, nothing that the walk cannot see matters.
+void Walker::meet_limit(Reach::Limit limit, nb::handle name) {
+  if (reach_.limit != Reach::Limit::none || call_.stated.is_valid()) return;
+  reach_.limit = limit;
+  reach_.limit_name = nb::borrow(name);
 }
 
 }  // namespace tensormap::bindings

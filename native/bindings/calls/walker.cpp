@@ -50,6 +50,15 @@ bool is_temporary(PyArrayObject* array) {
   return !PyArray_BASE(array) || Py_REFCNT(PyArray_BASE(array)) == 1;
 }
 
+// What pandas hands out is read-only. If it came from a frame that had a writer, this is its base.
+PyObject* part_memory_of(PyObject* view) {
+  while (view && PyArray_CheckExact(view))
+    view = PyArray_BASE(reinterpret_cast<PyArrayObject*>(view));
+  return view && Py_IS_TYPE(view, reinterpret_cast<PyTypeObject*>(hooks.part_memory_type))
+             ? view
+             : nullptr;
+}
+
 // NumPy's generators keep their state in a bit generator, which they may share.
 Identity identity_of(PyObject* value, const TypeRule& rule) {
   if (!rule.stateful || rule.kind != Kind::opaque) return {value};
@@ -96,6 +105,7 @@ nb::object Walker::visit_other(PyObject* value, const Context& context, const Na
   }
   const auto rule = type_rule(value);
   if (rule->kind == Kind::future) return visit_future(value, context, name);
+  if (rule->users) meet_value(value);
   if (rule->kind == Kind::container || rule->kind == Kind::partial) {
     return visit_holder(value, *rule, context, name);
   }
@@ -211,6 +221,9 @@ nb::object Walker::visit_future(PyObject* future, const Context& context, const 
     reach_.on_device = static_cast<int32_t>(reach_.touches.size());
   }
   add_view(view, info.writable, first, context, name);
+  if (PyObject* memory = info.writable ? nullptr : part_memory_of(view)) {
+    visit(memory, context.named_by_code(context.reached), name);
+  }
   auto* array = reinterpret_cast<PyArrayObject*>(view);
   if (!PyArray_Check(view) || PyArray_TYPE(array) != NPY_OBJECT || options_.only_marks) return;
   const auto [seen, is_new] = enter(view, context, name);
@@ -268,6 +281,11 @@ nb::object Walker::visit_holder(PyObject* value, const TypeRule& rule, const Con
   if (!is_new) {
     views_ += seen_[index].has_views;
     unmarked_writes_ += seen_[index].has_writes;
+    if (context
+            .assigned) {  // its touches have the first of its names, and the code may use another
+      for (size_t i = seen_[index].first_touch; i < seen_[index].end_touch; ++i)
+        reach_.touches[i].by_name = false;
+    }
     return seen_[index].replacement;
   }
   Holder holder{value, rule, context, context, name, add_name(name)};
@@ -297,6 +315,7 @@ nb::object Walker::visit_holder(PyObject* value, const TypeRule& rule, const Con
   seen_[index].has_views = views_ > views;
   seen_[index].has_writes = unmarked_writes_ > writes;
   seen_[index].replacement = replacement;
+  seen_[index].first_touch = touch, seen_[index].end_touch = reach_.touches.size();
   if (!has_identity) return replacement;
   settle_mode(holder, touch, views_ > views, unmarked_writes_ > writes);
   if (reach_.touches[touch].writes()) {
@@ -325,6 +344,8 @@ void Walker::settle_mode(const Holder& holder, size_t index, bool has_views, boo
     const bool follows_arrays = is_container || rule.kind == Kind::parts ? has_writes : has_views;
     touch.mode = context.assigned || follows_arrays ? Mode::inout : Mode::in;
     touch.implied = is_container && !context.assigned;
+    touch.by_name = context.by_name && !has_views && !context.shallow;
+    has_by_name_ |= touch.by_name;
   }
   touch.constant = !has_views;
 }
@@ -407,7 +428,8 @@ nb::object Walker::visit_items(Holder& holder) {
 
 void Walker::visit_attributes(Holder& holder) {
   const TypeRule& rule = holder.rule;
-  const Context inner = inside_object(holder.inner);
+  Context inner = inside_object(holder.inner);
+  inner.by_name |= rule.plain && inner.mode == Mode::none;
   const auto visit_one = [&](Watch::Of of, PyObject* place, PyObject* key, PyObject* value) {
     const Name name{nb::borrow(key), 0, holder.parent, Name::Step::attribute};
     Context context = inner;
@@ -554,12 +576,17 @@ void Walker::visit_late(const Late& late, const Name& name, PyObject* result) {
       visit(late.value.ptr(), context, name);
       break;
     case Late::Of::variables:
+      note_code(late.value.ptr(), code_rule(late.value.ptr()));
       visit_variables(late.value.ptr(), *code_rule(late.value.ptr()), context);
+      break;
+    case Late::Of::members:
+      meet(late.value.ptr(), true);
       break;
     case Late::Of::stated:
       if (!PyFunction_Check(late.value.ptr())) visit(late.value.ptr(), context, name);
       visit_stated();
   }
+  finish_members();
 }
 
 void Walker::visit_stated() {

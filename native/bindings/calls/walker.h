@@ -2,7 +2,8 @@
 // capture, Dask, the checker and the recorder all use what it finds.
 //
 // It runs none of the user's code, but for the `parts` of tm.register. walker.cpp has the values,
-// walk_functions.cpp what code names, and walk_tensors.cpp torch.
+// walk_functions.cpp the variables that code names, walk_members.cpp the members of classes that it
+// names, and walk_tensors.cpp torch.
 #pragma once
 
 #include <unordered_map>
@@ -28,6 +29,7 @@ class Walker {
     // items now, whether marks or futures are among them) for each container that the task gets a
     // copy of, and `frozen` has such items by the container's id, to be taken in its place.
     nb::handle snapshots = {}, frozen = {};
+    const Reach* first = nullptr;  // for a late walk: what the one at `submit` found
   };
 
   // It adds to `reach` and `accesses`, and sets the flags and the reductions of `call`.
@@ -62,6 +64,10 @@ class Walker {
 
   void visit_stated();
 
+  // What depends on all of the code: class attributes, and what is written inside an object. Call
+  // it once the call's objects have been visited.
+  void finish_members();
+
   // Call once, last: it settles what depends on the whole call.
   void finish();
 
@@ -74,8 +80,29 @@ class Walker {
     nb::object value, replacement;
     uint32_t context;
     bool has_views = false, has_writes = false;
+    size_t first_touch = 0, end_touch = 0;
   };
   struct Holder;
+  // What to walk again, if an earlier task may change what was found through it.
+  struct Again {
+    Late::Of of;
+    PyObject* value;
+  };
+  // A class or a module of the user's.
+  struct Space {
+    nb::object value;
+    bool bare;  // it was met itself, so no instance's own attributes hide its data
+  };
+  struct Code {
+    nb::object function;
+    std::shared_ptr<const CodeRule> rule;
+  };
+  struct Datum {
+    uint32_t space;
+    nb::object name;
+    bool named;  // and not only one of those that a computed name may mean
+    bool visited = false;
+  };
 
   // walker.cpp
   nb::object visit_other(PyObject* value, const Context& context, const Name& name);
@@ -111,11 +138,27 @@ class Walker {
                       size_t first, PyObject* given);
   void visit_method(PyObject* method, const Context& context, const Name& name);
   void visit_member(PyObject* object, nb::handle member, Context context, const Name& name);
-  void visit_behind(PyObject* object, PyObject* method, const Context& context);
-  bool visit_methods(PyObject* object, const CodeRule::Parameter& parameter,
-                     const Context& context);
   nb::object rule_in_call(PyObject* function) const;
   void follow(PyObject* function, const CodeRule& rule, const Variable& variable, Context context);
+  void take_attribute(PyObject* object, nb::handle attribute, nb::handle value, bool rebinds,
+                      const Again& again, Context& context, Name& name);
+  void meet_limit(Reach::Limit limit, nb::handle name);
+
+  // walk_members.cpp
+  void meet_value(PyObject* value);
+  void meet(PyObject* space, bool bare);
+  void note_code(PyObject* function, std::shared_ptr<const CodeRule> rule);
+  void visit_named(uint32_t space, const CodeRule& rule);
+  bool visit_definitions(PyObject* space, PyObject* name);
+  bool visit_each_definition(PyObject* type, PyObject* name);
+  void visit_name(uint32_t space, PyObject* name, bool named);
+  void change_class(PyObject* space, const Context& context);
+  void visit_class_data();
+  void settle_by_name();
+  bool code_changes(const Touch& touch) const;
+  void visit_datum(const Datum& datum);
+  bool is_hidden(const Datum& datum) const;
+  Effect effect_on(const Datum& datum) const;
 
   // walk_tensors.cpp
   void visit_tensor(PyObject* tensor, const Context& context, const Name& name);
@@ -130,7 +173,11 @@ class Walker {
   size_t settled_ = 0;                      // touches whose identities are among the accesses
   std::vector<Seen> seen_;
   std::unordered_multimap<PyObject*, int32_t> seen_index_;  // once there are many
-  std::vector<std::pair<PyTypeObject*, PyObject*>> methods_seen_;
+  std::vector<Space> spaces_;
+  std::vector<Code> code_;  // the functions so far that take attributes
+  std::vector<Datum> data_;
+  const PyTypeObject* last_type_ = nullptr;  // of the instance that was met last
+  bool has_by_name_ = false;
   std::vector<size_t> with_grad_, written_without_grad_;  // touches of tensors
 };
 

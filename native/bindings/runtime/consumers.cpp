@@ -172,7 +172,8 @@ bool Engine::gain(Task& producer, const ConsumerLink& link, Gain& gain) {
     call.hints = work.call.hints;
     call.stated = work.call.stated;
     call.fn = work.call.fn, call.args = work.call.args, call.kwnames = work.call.kwnames;
-    Walker walker(call, reach, gain.accesses, {.runtime = serial, .before = consumer.id});
+    Walker walker(call, reach, gain.accesses,
+                  {.runtime = serial, .before = consumer.id, .first = &work.call.reach});
     const bool is_root = late.name.parent < 0;
     walker.visit_late(late, is_root ? late.name : Name{link.reach->spell(late.name)}, result.ptr());
     walker.finish();

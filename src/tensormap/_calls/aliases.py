@@ -10,16 +10,9 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
-from tensormap._calls import libraries
+from tensormap._calls import conventions
 from tensormap._calls.bytecode import Node, flow_of
-from tensormap._calls.references import (
-    Constant,
-    Index,
-    Kind,
-    Reference,
-    Scope,
-    Step,
-)
+from tensormap._calls.references import Constant, Index, Kind, Reference, Root, Scope, Step
 
 _MOST_THINGS = 24  # in one set; beyond this they are blurred
 
@@ -74,6 +67,7 @@ class Frame:
         self.flow = flow_of(code)
         self.fn = fn  # whose globals it has
         self.caller = caller
+        self.has_tasks_globals: bool = fn.__globals__ is [*self.callers()][-1].fn.__globals__
         self.helper: Reference | None = None  # how the task reaches `fn`, if that is not the task
         self.closure: Closure | None = None  # where it was defined, if it is nested code
         self.values: dict[Node, Things] = defaultdict(set)
@@ -90,6 +84,18 @@ class Frame:
             yield frame
             frame = frame.caller
 
+    def global_named(self, name: str) -> Reference:
+        return Reference(Root(Scope.GLOBAL, name, None if self.has_tasks_globals else self.helper))
+
+    def cell(self, name: str) -> Things:
+        if name not in self.code.co_freevars:
+            return self.cells[name]
+        if self.closure is None:
+            return self.cells[name] | {Reference(Root(Scope.CELL, name, self.helper))}
+        outer, node = self.closure
+        captured = node.inputs[2 + self.code.co_freevars.index(name)]
+        return union(outer.values[source] for source in captured) | outer.cell(name)
+
 
 class Site(NamedTuple):
     """A call being evaluated."""
@@ -99,6 +105,20 @@ class Site(NamedTuple):
     args: list[Things]
     keywords: dict[str, Things]
     rest: Things  # from `*` and `**`, at unknown places
+
+    @staticmethod
+    def spread(frame: Frame, node: Node, starred: Things) -> "Site":
+        """For `f(*sequence, **mapping)`."""
+        args: dict[object, Things] = defaultdict(set)
+        for thing in starred:
+            if isinstance(thing, Box):
+                for key, items in thing.slots.items():
+                    args[key] |= items
+            else:
+                args[None] |= parts_of({thing})
+        count = max((key + 1 for key in args if isinstance(key, int)), default=0)
+        keywords = {key: items for key, items in args.items() if isinstance(key, str)}
+        return Site(frame, node, [args[i] for i in range(count)], keywords, args[None])
 
     def arg(self, position: int) -> Things:
         return self.args[position] if position < len(self.args) else self.rest
@@ -173,7 +193,7 @@ class Heap:
             elif isinstance(thing, Super):
                 found.add(Method(thing.receiver, name, thing.cls.then(Step.BASES).then(name)))
             else:
-                found.add(Method(Kind.ANY, name, None))
+                found.add(Method(Kind.FOREIGN if thing is Kind.FOREIGN else Kind.ANY, name, None))
         return found
 
     def item(self, key: object, things: Things, keys: Things) -> Things:
@@ -238,7 +258,7 @@ def tracked(things: Iterable[Thing]) -> list[Reference]:
     return [
         thing
         for thing in things
-        if isinstance(thing, Reference) and outermost(thing).root.scope is not Scope.MODULE
+        if isinstance(thing, Reference) and outermost(thing).root.scope is not Scope.LIBRARY
     ]
 
 
@@ -318,7 +338,7 @@ def _indexes(key: Thing) -> list[Index]:
 
 def _as_key(thing: Thing) -> Kind | Constant | Reference:
     if isinstance(thing, Reference):
-        if libraries.DESCRIPTIONS.intersection(thing.steps):
+        if conventions.DESCRIPTIONS.intersection(thing.steps):
             return Kind.NUMBER
         indexes = [step for step in thing.steps if isinstance(step, Index)]
         nested = any(isinstance(key, Reference) and key.steps for i in indexes for key in i.keys)

@@ -12,6 +12,7 @@ from tensormap._calls.record import MARKS, MODES
 from tensormap._recording import Mode
 
 _LEADING_MARK = re.compile(r"""['"]?(?:\w+\.)*(InOut|In|Out|Reduce)\b""")
+_WRITING_MARK = re.compile(r"\b(InOut|Out|Reduce)\b")
 
 
 class Marks(NamedTuple):
@@ -32,6 +33,17 @@ def marks_of(fn: Callable[..., Any]) -> Marks:
         next((mark for p, mark in marked if p.kind == p.VAR_POSITIONAL), None),
         next((mark for p, mark in marked if p.kind == p.VAR_KEYWORD), None),
     )
+
+
+def is_marked_written(fn: types.FunctionType, parameter: str) -> bool:
+    """Whether its annotation names `Out`, `InOut` or `Reduce`."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        annotations = annotationlib.get_annotations(fn, format=annotationlib.Format.FORWARDREF)
+    else:
+        annotations = fn.__annotations__
+    return bool(_WRITING_MARK.search(str(annotations.get(parameter, ""))))
 
 
 def signature_of(fn: Callable[..., Any]) -> inspect.Signature:

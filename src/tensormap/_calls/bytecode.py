@@ -14,7 +14,7 @@ import enum
 import functools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ class Op(enum.Enum):
     GLOBAL = enum.auto()  # name
     CELL = enum.auto()  # name: a closure variable, or what nested code assigns to a local
     CONSTANT = enum.auto()  # value
-    IMPORT = enum.auto()  # the module's name
+    IMPORT = enum.auto()  # the module's name with its leading dots, and whether `from` precedes it
     FRESH = enum.auto()  # something new, of which nothing is known
     ATTRIBUTE = enum.auto()  # name; object
     ITEM = enum.auto()  # None; object, key
@@ -100,6 +100,18 @@ def parameters_of(code: CodeType) -> tuple[str, ...]:
     """The positional ones, the keyword-only ones, `*args`, `**kwargs`."""
     starred = (code.co_flags & 0b1100).bit_count()
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+def with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_nested(constant)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that some code names, the functions inside it included."""
+    return {name for inner in with_nested(code) for name in inner.co_names}
 
 
 class _State(NamedTuple):
@@ -271,9 +283,8 @@ class _Interpreter:
             case "LOAD_COMMON_CONSTANT" if sys.version_info >= (3, 15) and not callable(name):
                 self.push(Op.CONSTANT, name)  # None, True and a few more
             case "IMPORT_NAME":
-                _, wanted = self.pop(2)
-                whole = any(node.detail for node in wanted)  # `import a.b` gives a
-                self.push(Op.IMPORT, name if whole else name.partition(".")[0])
+                (level,), (wanted,) = self.pop(2)
+                self.push(Op.IMPORT, ("." * level.detail + name, bool(wanted.detail)))
             case _:
                 return False
         return True

@@ -60,7 +60,7 @@ class Call(NamedTuple):
     reductions: list[Reduction]
     priority: int
     threads: int | str | None
-    limit: tuple[str, str] | None  # "depth" or "size" if the walk met that limit, and where
+    limit: tuple[str, str] | None  # why the walk is incomplete, as in call.h, and where
     on_device: Touch | None  # the first argument that is in a GPU's memory, say
     stated: bool  # `touches=` speaks for its objects and variables
 

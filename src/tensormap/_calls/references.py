@@ -1,56 +1,45 @@
-"""How code gets from a variable to a value, and what is at the end of that way now.
+"""How code gets from a variable to a value.
 
-`row = sim.u[i]` makes `row` the reference (sim, "u", Index(i)). Whether `row += 1` writes `sim`
-depends on what is there: a row of a matrix, or a number out of a vector. `Values` answers that
-for one call, running none of the user's code.
+`row = sim.u[i]` makes `row` the reference (sim, "u", Index(i)).
 """
 
-import array
 import enum
-import sys
-from collections import deque
-from collections.abc import Iterable, Mapping
-from types import (
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from tensormap._calls import libraries
 
 
-class _Token(enum.Enum):
+class Token(enum.Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and these fill many sets
 
 
-class Kind(_Token):
+class Kind(Token):
     """A value that belongs to nobody. As an index, each selects in its own way."""
 
     ANY = enum.auto()
     NUMBER = enum.auto()  # or an array of numbers: the result of arithmetic
     MASK = enum.auto()  # or a list: it selects a copy from an array
     SLICE = enum.auto()
+    OMITTED = enum.auto()  # a parameter that the call leaves to its default
+    FOREIGN = enum.auto()  # made by code that cannot be read, so it may write what it is given
 
 
-class Step(_Token):
+class Step(Token):
     EACH = enum.auto()  # what a loop over it gets
     PART = enum.auto()  # a value of a dict, a piece of an array, anything inside
     VIEW = enum.auto()  # the same memory, in any shape
     FLATTEN = enum.auto()  # a copy of a NumPy array, a view of a tensor
     COPY = enum.auto()  # shallow: the items of a list are still shared
     BASES = enum.auto()  # `super()`, from a class
+    TEXT = enum.auto()  # a string, as a `Constant`
 
 
-class Scope(_Token):
+class Scope(Token):
     PARAMETER = enum.auto()
     GLOBAL = enum.auto()
     CELL = enum.auto()
-    MODULE = enum.auto()  # named by an import, or a library's; never tracked
+    IMPORT = enum.auto()  # a module of the user's, named by an import inside the code
+    LIBRARY = enum.auto()  # a library's module; never tracked
 
 
 class Constant(NamedTuple):
@@ -81,277 +70,35 @@ class Reference(NamedTuple):
         """The attributes before the first step of another kind."""
         names = []
         for step in self.steps:
-            if not isinstance(step, str) or step == "__self__":
+            if not isinstance(step, str) or step == "__self__" or step.startswith(DEFAULT_OF):
                 break
             names.append(step)
         return tuple(names)
+
+    @property
+    def attributes(self) -> list[str]:
+        return [step for step in self.steps if isinstance(step, str)]
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it can be looked up with no call at hand."""
+        scope, _, helper = self.root
+        plain = all(isinstance(step, str) or step is Step.BASES for step in self.steps)
+        return plain and scope is not Scope.PARAMETER and (helper is None or helper.is_fixed)
 
     @property
     def is_plain(self) -> bool:
         return all(isinstance(step, str) for step in self.steps)
 
 
+# The name of a global or an attribute, where the code computes it.
+ANY_NAME = "*"
+# With a parameter's name, a function's attribute that stands for its default.
+DEFAULT_OF = "default of "
+
 _MOST_STEPS = 6
-_MOST_CANDIDATES = 16
 
 
-class Found(_Token):
-    UNKNOWN = enum.auto()
-    PRIVATE = enum.auto()  # a copy or a scalar: writing it changes nothing else
-
-
-class Instance(NamedTuple):
-    """Stands for any object of a class; for an array, perhaps with so many axes."""
-
-    cls: type
-    ndim: int | None = None
-
-
-class Member(NamedTuple):
-    """A method of an object, or of a class."""
-
-    cls: type
-    name: str
-    function: Any
-    bound: bool
-
-
-class _Bases(NamedTuple):
-    cls: type
-
-
-class _ShallowCopy(NamedTuple):
-    of: Any
-
-
-_SCALARS = (int, float, complex, str, bytes, range, frozenset, np.number, np.bool_)
-_SEQUENCES = (list, tuple, deque, bytearray, array.array)
-
-
-class Values:
-    """The variables of a function, and the arguments of one call of it."""
-
-    def __init__(self, fn: FunctionType, arguments: Mapping[str, object]) -> None:
-        self._fn = fn
-        self._arguments = arguments
-
-    def at(self, reference: Reference) -> list[Any]:
-        """What it may be: several things if an index is unknown. Never empty."""
-        found = self._root(reference.root)
-        for step in reference.steps:
-            found = [part for value in found for part in self._follow(value, step)]
-        return found
-
-    def _root(self, root: Root) -> list[Any]:
-        if root.scope is Scope.PARAMETER:
-            return [self._arguments.get(root.name, Found.UNKNOWN)]
-        if root.scope is Scope.MODULE:
-            return [sys.modules.get(root.name, Found.UNKNOWN)]
-        owners = [self._fn] if root.helper is None else map(function_behind, self.at(root.helper))
-        return [_variable(owner, root) for owner in owners]
-
-    def _follow(self, value: Any, step: str | Index | Step) -> list[Any]:
-        if type(value) is Found:
-            return [value]
-        if type(value) is _ShallowCopy:
-            value = value.of
-        if isinstance(step, str):
-            return [attribute(value, step)]
-        if step is Step.BASES:
-            return [_Bases(value) if isinstance(value, type) else Found.UNKNOWN]
-        if isinstance(step, Index):
-            keys = [self._key(key) for key in step.keys]
-        else:
-            keys = [Kind.NUMBER if step is Step.EACH else Kind.ANY]
-        if (described := _as_array(value)) is not None:
-            return [_part_of_array(described, step, keys)]
-        if step is Step.COPY:
-            shallow = isinstance(value, dict | list | deque) or not libraries.is_library(
-                type(value)
-            )
-            return [_ShallowCopy(value) if shallow else Found.PRIVATE]
-        if step is Step.VIEW or step is Step.FLATTEN:  # np.asarray of a list is new
-            return [Found.PRIVATE if isinstance(value, (list, tuple, *_SCALARS)) else Found.UNKNOWN]
-        if isinstance(value, dict):
-            return _one_of_each_kind(list(value)) if step is Step.EACH else _values_of(value, keys)
-        if isinstance(value, _SEQUENCES):
-            return _items_of(value, keys[0] if keys else Kind.ANY)
-        return [Found.PRIVATE if _indexing_copies(value) else Found.UNKNOWN]
-
-    def _key(self, key: Kind | Constant | Reference) -> Any:
-        """A kind, or the actual integer or string."""
-        if isinstance(key, Kind):
-            return key
-        found = [key.value] if isinstance(key, Constant) else self.at(key)
-        if isinstance(key, Reference) and not key.is_plain:  # one of many
-            kinds = {_kind_of_key(value) for value in found}
-            return kinds.pop() if len(kinds) == 1 else Kind.ANY
-        return found[0] if type(found[0]) in (int, str) else _kind_of_key(found[0])
-
-
-def attribute(value: Any, name: str) -> Any:
-    """`value.name`, if that needs no code to be run."""
-    if isinstance(value, ModuleType):
-        return vars(value).get(name, Found.UNKNOWN)
-    if name == "__self__" and isinstance(value, MethodType):
-        return value.__self__
-    if (described := _as_array(value)) is not None and name not in _instance_dict(value):
-        if name in libraries.DESCRIPTIONS:
-            return Found.PRIVATE
-        if name in libraries.WHOLE_VIEWS or name == "flat":
-            return described._replace(ndim=described.ndim and 1) if name == "flat" else described
-    is_class = isinstance(value, type | _Bases)
-    cls = value.cls if type(value) in (Instance, _Bases) else value if is_class else type(value)
-    bases = cls.__mro__[type(value) is _Bases :]
-    member: Any = next((vars(base)[name] for base in bases if name in vars(base)), Found.UNKNOWN)
-    if not is_class and type(value) is not Instance:
-        if type(member) is MemberDescriptorType or type(member).__name__ == "_tuplegetter":
-            try:
-                return member.__get__(value)
-            except AttributeError:  # an empty slot
-                return Found.UNKNOWN
-        own = _instance_dict(value)
-        if name in own:
-            return own[name]
-        if member is Found.UNKNOWN and "_modules" in own:  # as torch.nn.Module.__getattr__ does
-            tables = (own.get(table, {}) for table in ("_parameters", "_buffers", "_modules"))
-            return next((table[name] for table in tables if name in table), Found.UNKNOWN)
-    if isinstance(member, staticmethod):
-        return member.__func__
-    if isinstance(member, classmethod):
-        return MethodType(member.__func__, cls)
-    if not hasattr(type(member), "__get__") or (is_class and isinstance(member, property)):
-        return member
-    return Member(cls, name, member, not is_class) if callable(member) else Found.UNKNOWN
-
-
-def function_behind(value: object) -> FunctionType | None:
-    """The Python function that a method or a decorator's wrapper stands for."""
-    function = None
-    for _ in range(_MOST_CANDIDATES):
-        if type(value) is Member:
-            value = value.function
-        if isinstance(value, MethodType):
-            value = value.__func__
-        if isinstance(value, FunctionType):
-            function = value
-        value = _instance_dict(value).get("__wrapped__")
-        if value is None:
-            break
-    return function
-
-
-def code_behind(value: object) -> CodeType | None:
-    function = function_behind(value)
-    return None if function is None else function.__code__
-
-
-def is_private(value: object) -> bool:
-    """Whether nobody else would see a change that is made through this value."""
-    return value is Found.PRIVATE or isinstance(value, (_ShallowCopy, *_SCALARS))
-
-
-def summary(value: Any) -> object:
-    """All about a value that an analysis may depend on. It keeps no user's object alive."""
-    cls = type(value)
-    if cls is Found or cls is Instance:
-        return value
-    if cls is Member:
-        return value.cls, value.name
-    if callable(value):
-        return cls, code_behind(value) or libraries.name_of(value)
-    return cls
-
-
-def _instance_dict(value: object) -> Mapping[str, Any]:
-    try:
-        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
-    except AttributeError:
-        return {}
-
-
-def _variable(fn: FunctionType | None, root: Root) -> Any:
-    if fn is None:
-        return Found.UNKNOWN
-    if root.scope is Scope.GLOBAL:
-        return fn.__globals__.get(root.name, Found.UNKNOWN)
-    try:
-        return (fn.__closure__ or ())[fn.__code__.co_freevars.index(root.name)].cell_contents
-    except ValueError:  # not assigned yet
-        return Found.UNKNOWN
-
-
-def _as_array(value: Any) -> Instance | None:
-    """Only with `ndim` do enough integers select a scalar: a tensor gives a view of no axes."""
-    cls = type(value)
-    if cls is Instance:
-        return value if _is_array_class(value.cls) else None
-    if cls is np.ndarray or cls is np.memmap:
-        if value.dtype.kind == "O":
-            return None
-        return Instance(cls, None if value.dtype.names else value.ndim)
-    return Instance(cls) if _is_array_class(cls) else None
-
-
-def _is_array_class(cls: type) -> bool:
-    tensor = getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
-    return issubclass(cls, np.ndarray | tensor)
-
-
-def _part_of_array(whole: Instance, step: Index | Step, keys: list[Any]) -> Instance | Found:
-    if step is Step.COPY or Kind.MASK in keys:
-        return Found.PRIVATE
-    if step is Step.FLATTEN and issubclass(whole.cls, np.ndarray):
-        return Found.PRIVATE
-    numbers = sum(key is Kind.NUMBER or type(key) is int for key in keys)
-    if whole.ndim is None or numbers + keys.count(Kind.SLICE) < len(keys):
-        return Instance(whole.cls)
-    return Instance(whole.cls, whole.ndim - numbers) if numbers < whole.ndim else Found.PRIVATE
-
-
-def _kind_of_key(key: object) -> Kind:
-    if isinstance(key, bool | list) or (isinstance(key, np.ndarray) and key.ndim > 0):
-        return Kind.MASK
-    if isinstance(key, int | np.integer) or key is Found.PRIVATE:
-        return Kind.NUMBER
-    if (described := _as_array(key)) is not None and getattr(key, "ndim", 0) > 0:
-        return Kind.MASK if described.cls is not np.matrix else Kind.ANY
-    return Kind.SLICE if isinstance(key, slice) else Kind.ANY
-
-
-def _values_of(mapping: dict[Any, Any], keys: list[Any]) -> list[Any]:
-    if len(keys) == 1 and type(keys[0]) in (int, str):
-        return [dict.get(mapping, keys[0], Found.UNKNOWN)]
-    return _one_of_each_kind(list(dict.values(mapping)))
-
-
-def _items_of(sequence: Any, key: Any) -> list[Any]:
-    if key is Kind.SLICE:
-        return [_ShallowCopy(sequence)]
-    if isinstance(sequence, bytearray | array.array):
-        return [Found.PRIVATE]
-    if type(key) is int and -len(sequence) <= key < len(sequence):
-        return [sequence[key]]
-    return _one_of_each_kind(list(sequence))
-
-
-def _one_of_each_kind(items: list[Any]) -> list[Any]:
-    by_type = dict(zip(map(type, items), items, strict=True))
-    if any(map(_differs_within_its_type, by_type.values())):
-        kinds: Iterable[object] = (_as_array(item) or summary(item) for item in items)
-        by_type = dict(zip(kinds, items, strict=True))  # type: ignore[arg-type]
-    return list(by_type.values()) if 0 < len(by_type) <= _MOST_CANDIDATES else [Found.UNKNOWN]
-
-
-def _differs_within_its_type(item: object) -> bool:
-    return callable(item) or isinstance(item, np.ndarray)
-
-
-def _indexing_copies(value: object) -> bool:
-    cls = type(value)
-    stored = libraries.package_of(cls), cls.__name__
-    return (
-        isinstance(value, _SCALARS)
-        or stored in (("h5py", "Dataset"), ("zarr", "Array"))
-        or cls.__module__.startswith(("scipy.sparse._cs", "jax", "pyarrow"))
-    )
+def module_named(name: str) -> Reference:
+    is_users = libraries.is_users_module(name)
+    return Reference(Root(Scope.IMPORT if is_users else Scope.LIBRARY, name))

@@ -1,26 +1,24 @@
-"""How the walker takes each type and each function. It asks once, and keeps the answer."""
+"""How the walker takes each type. It asks once, and keeps the answer."""
 
+import abc
 import builtins
 import enum
-import inspect
 import sys
 import types
+import typing
 import weakref
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial, partialmethod, singledispatchmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._calls import functions, stores, wrappers
+from tensormap._calls import frames, stores, wrappers
 from tensormap._calls.containers import CONTAINERS
 from tensormap._calls.derived import Derived
 from tensormap._calls.libraries import is_library, package_of
-from tensormap._calls.reductions import Reduction
-from tensormap._calls.references import Found, function_behind
-from tensormap._native.calls import In, InOut, Out, Reduce, forget_rules
-
-Parts = Callable[[Any, bool], object]
+from tensormap._calls.wrappers import Parts
+from tensormap._native.calls import forget_rules
 
 
 class Kind(enum.IntEnum):
@@ -47,25 +45,8 @@ class TypeRule(NamedTuple):
     has_dict: bool = False
     slots: tuple[str, ...] = ()
     parts: Parts | None = None
-
-
-class Parameter(NamedTuple):
-    name: str
-    written: bool
-    doubtful: bool
-    methods: list[tuple[str, ...]]
-
-
-class CodeRule(NamedTuple):
-    variables: tuple[functions.Variable, ...]
-    callees: list[int]
-    parameters: list[Parameter]
-    positional: int
-    rest_written: bool
-    more_written: bool
-    library: bool
-    hints: int
-    varies: bool
+    users: bool = False  # its class is the user's; or it is a class or a module, which may be
+    plain: bool = False  # an object whose methods are all the user's
 
 
 class Awaited:
@@ -114,12 +95,6 @@ _NAMESPACES = frozenset(
     [("types", "SimpleNamespace"), ("argparse", "Namespace")]
     + [("collections", name) for name in ("ChainMap", "UserDict", "UserList")]
 )
-# By bit, as CodeRule::Hint in rules.h: the names that say what else some code does.
-_HINTS = (
-    {"backward"},
-    {"no_grad", "inference_mode", "detach", "numpy", "item", "ctx_factory"},  # the last: @no_grad()
-    {"result"},
-)
 
 _registered: dict[type, Callable[[Any], object]] = {}
 
@@ -155,9 +130,18 @@ def register(cls: type, parts: Callable[[Any], object]) -> None:
 
 def type_rule(cls: type, has_memory: bool) -> TypeRule:
     """`has_memory`: its instances have a buffer, or are logical tensors or regions."""
+    is_namespace = issubclass(cls, type | types.ModuleType)
+    return _rule_by_kind(cls, has_memory)._replace(users=is_namespace or not is_library(cls))
+
+
+def _rule_by_kind(cls: type, has_memory: bool) -> TypeRule:
     stateful = hasattr(cls, "__next__") or _is_one_of(cls, _RANDOM_STATES)
     if issubclass(cls, Awaited):
         return TypeRule(Kind.FUTURE)
+    if cls is Derived:
+        return TypeRule(Kind.WRAPPER, parts=lambda derived, _: derived)
+    if cls is frames.PartMemory:
+        return TypeRule(Kind.WRAPPER, parts=frames.memory_parts)
     for base in cls.__mro__:
         if base in _registered:
             return TypeRule(
@@ -179,6 +163,8 @@ def type_rule(cls: type, has_memory: bool) -> TypeRule:
         return TypeRule(Kind.PARTIAL, frozen=True, parts=lambda f, _: (f.func, f.args, f.keywords))
     if issubclass(cls, staticmethod | classmethod):
         return TypeRule(Kind.WRAPPER, parts=lambda method, _: [method.__func__])
+    if issubclass(cls, cached_property | partialmethod | singledispatchmethod):
+        return TypeRule(Kind.WRAPPER, parts=lambda method, _: [method.func])
     if issubclass(cls, weakref.ref):
         return TypeRule(Kind.WRAPPER, parts=wrappers.weak_target)
     if issubclass(cls, types.MethodWrapperType):
@@ -210,7 +196,9 @@ def _rule_by_attributes(cls: type, stateful: bool) -> TypeRule:
     if not has_dict and not slots:
         return TypeRule(Kind.OPAQUE, stateful, library=library)
     frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-    return TypeRule(Kind.OBJECT, stateful, bool(frozen), library, has_dict, slots)
+    bases = (base for base in cls.__mro__ if base not in (object, abc.ABC, typing.Generic))
+    plain = not any(map(is_library, bases))
+    return TypeRule(Kind.OBJECT, stateful, bool(frozen), library, has_dict, slots, plain=plain)
 
 
 def _registered_parts(parts: Callable[[Any], object], obj: Any, writes: bool) -> object:
@@ -225,57 +213,3 @@ def _is_one_of(cls: type, names: Any) -> bool:
     return any(
         issubclass(cls, getattr(sys.modules.get(module), name, ())) for module, name in names
     )
-
-
-def code_rule(fn: types.FunctionType) -> CodeRule:
-    rule, code = functions.function_rule(fn), fn.__code__
-    named = code.co_argcount + code.co_kwonlyargcount
-    starred = iter(code.co_varnames[named:])
-    rest = bool(code.co_flags & inspect.CO_VARARGS) and next(starred) in rule.written
-    more = bool(code.co_flags & inspect.CO_VARKEYWORDS) and next(starred) in rule.written
-    names = names_in(code) | {code.co_name, *code.co_freevars}
-    hints = sum(1 << bit for bit, hint in enumerate(_HINTS) if hint & names)
-    if rule.library:  # whose `result` is anything, and which detaches for reasons of its own
-        hints = (code.co_name == "backward") | ("ctx_factory" in names) << 1
-    return CodeRule(
-        rule.variables,
-        [index for index, _ in rule.callees],
-        [_parameter(name, rule) for name in code.co_varnames[:named]],
-        code.co_argcount,
-        rest,
-        more,
-        rule.library,
-        hints,
-        rule.varies,
-    )
-
-
-def _parameter(name: str, rule: functions.FunctionRule) -> Parameter:
-    methods = [path[1:] for path in rule.methods if path[0] == name]
-    return Parameter(name, name in rule.written, name in rule.doubtful, methods)
-
-
-def rule_in_call(
-    function: types.FunctionType, task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> functions.FunctionRule:
-    """For a function whose rule depends on values: the task's own, or one that it reaches."""
-    if isinstance(task, types.MethodType):
-        task, args = task.__func__, (task.__self__, *args)
-    elif not isinstance(task, types.FunctionType) and callable(task):
-        task, args = type(task).__call__, (task, *args)
-    args, kwargs = tuple(map(_known, args)), {key: _known(value) for key, value in kwargs.items()}
-    own = function_behind(task)
-    if function is own or function is task:
-        return functions.call_rule(function, args, kwargs)
-    return functions.helper_rule(function, own, args, kwargs)
-
-
-def _known(argument: Any) -> object:
-    value = argument.value if type(argument) in (In, Out, InOut, Reduce) else argument
-    return Found.UNKNOWN if issubclass(type(value), Awaited | Derived | Reduction) else value
-
-
-def names_in(code: types.CodeType) -> set[str]:
-    """The globals and attributes that some code names, the functions inside it included."""
-    nested = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*map(names_in, nested))

@@ -16,7 +16,7 @@ import numpy as np
 from tensormap._checker.in_use import InUse
 from tensormap._checker.marks import checking, memories_of
 from tensormap._checker.order import Order
-from tensormap._checker.watch import WholeArrays
+from tensormap._checker.whole_arrays import WholeArrays
 from tensormap._checker.wording import task_label
 from tensormap._platform import cpu_clock
 from tensormap._runtime.observers import Awaited, Observer

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     import numpy as np
 
-    from tensormap._checker.watch import Watched, WholeArrays
+    from tensormap._checker.whole_arrays import Watched, WholeArrays
     from tensormap._native.calls import Watch
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensormap._calls.derived import waits
-from tensormap._calls.functions import assigned_by_methods, assigned_keys
+from tensormap._calls.members import assigned_by_methods, assigned_keys
 from tensormap._calls.record import Call, Touch, reads_and_writes
-from tensormap._calls.references import code_behind
+from tensormap._calls.values import code_behind
 from tensormap._map import TensorMap
 from tensormap._native.calls import being_written, is_inert
 from tensormap._native.runtime import Task, code_at_site, record_of, site_of
@@ -54,11 +54,12 @@ def _look_for_chain(task: Task, call: Call, line: _Line) -> None:
     unmarked = [t for t in call.touches if t.is_view and not t.marked and t.reached != "argument"]
     written = [touch for touch in unmarked if touch.mode != "In"]
     shared = next(
-        (touch for touch in written if line.unmarked.lookup(touch.view) is not None), None
+        (touch for touch in written if line.calls - 1 in line.unmarked.lookup_all(touch.view)), None
     )
     follows = line.calls - 1 in line.stated.add_task(line.calls, *reads_and_writes(stated))
     line.unmarked.add_task(line.calls, writes=[touch.view for touch in written])
-    arguments = [v if is_inert(v) else id(v) for v in (*call.args, *call.kwargs.values())]
+    given = getattr(call.fn, "__self__", None), *call.args, *call.kwargs.values()
+    arguments = [v if is_inert(v) else id(v) for v in given]
     arguments += [watch.digest for watch in call.watched if watch.kind == "cell"]
     # The same call again and again, seen to write: a loop over time, which is in order by nature.
     repeats = arguments == line.arguments and shared is not None and shared.assigned

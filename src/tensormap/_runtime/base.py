@@ -76,8 +76,9 @@ class BaseRuntime(Scope, Executor):
 
     def _interruptible_wait(self, view: Any, progress: bool) -> BaseException | None:
         try:
-            waits.count += 1
-            return self._wait(view, progress)
+            failure = self._wait(view, progress)
+            waits.note()
+            return failure
         except KeyboardInterrupt:
             self._cancel_all()
             raise

@@ -320,7 +320,7 @@ class LocalFuture(Task, Future[T]):
         if not (self._wait() if timeout is None else self._wait_up_to(timeout)):
             raise TimeoutError(f"the task did not finish within {timeout} s")
         if not in_task():
-            waits.count += 1
+            waits.note()
             rest_idle()
         for observer in observers:
             observer.waited(self)

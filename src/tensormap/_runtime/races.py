@@ -3,14 +3,14 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from tensormap._calls.bytecode import names_in
 from tensormap._calls.libraries import is_library
+from tensormap._calls.members import methods_of
 from tensormap._calls.record import Call, Touch
-from tensormap._calls.references import code_behind
-from tensormap._calls.rules import names_in
+from tensormap._calls.values import code_behind
 from tensormap._layout import overlaps
 from tensormap._native.calls import DEEPEST, MOST_HOLDERS, Watch
 from tensormap._native.runtime import Task, record_of, runtime_number, site_of
@@ -20,6 +20,7 @@ from tensormap._warnings import PerformanceWarning, RaceWarning, warn_once
 # Code that names one of these may use any attribute of an object.
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "asdict", "astuple", "copy", "deepcopy", "dumps"}
 _FIRST_ATTRIBUTE = re.compile(r"[^.]*\.(\w+)")
+_last_import: dict[str, int] = {}  # by module, the runtime in which a task ran alone to load it
 
 
 def warn(task: Task, category: type[Warning], message: str) -> None:
@@ -57,7 +58,8 @@ def changed(task: Task, watch: Watch, has_run: bool | None) -> bool:
 
 def changed_name(call: Call, watch: Watch, has_run: bool) -> str | None:
     """The name of what a tripped watch is for, or None if the change cannot matter to the task."""
-    if has_run and any(t.identity == watch.owner and t.mode != "In" for t in call.touches):
+    owners = watch.owner, (id(watch.holder), id(watch.key))  # a module, and that global of it
+    if has_run and any(t.identity in owners and t.mode != "In" for t in call.touches):
         return None
     if isinstance(watch.holder, defaultdict) and watch.kind == "items":
         return None
@@ -92,23 +94,13 @@ def may_use(call: Call, name: str) -> bool:
 @functools.lru_cache(maxsize=64)
 def _names_used(codes: frozenset[CodeType], classes: frozenset[type]) -> set[str]:
     """All that this code names, and the methods of these classes that it may call."""
-    methods = [pair for cls in classes for pair in _methods(cls)]
+    methods = [pair for cls in classes for pair in methods_of(cls)]
     names = set[str]().union(*map(names_in, codes))
     names |= {name for name, _ in methods if name[:2] == "__" and "init" not in name}
     while called := [pair for pair in methods if pair[0] in names]:
         methods = [pair for pair in methods if pair not in called]
         names.update(*(names_in(code) for _, code in called))
     return names
-
-
-def _methods(cls: type) -> Iterator[tuple[str, CodeType]]:
-    for base in cls.__mro__:
-        for name, member in vars(base).items():
-            function = getattr(member, "fget", None) or getattr(member, "func", member)
-            code = code_behind(function) if isinstance(function, FunctionType) else None
-            # Not a dataclass's own methods, which name every field.
-            if code is not None and code.co_filename != "<string>" and name != "__replace__":
-                yield name, code
 
 
 def unordered(
@@ -140,20 +132,30 @@ def unordered(
 def limit_met(task: Task, limit: tuple[str, str], late: bool) -> None:
     """The walk has given up. At `submit` the task then runs alone; later, that is too late."""
     kind, name = limit
-    extent = (
-        f"is nested more than {DEEPEST} deep"
-        if kind == "depth"
-        else f"holds more than {MOST_HOLDERS:,} objects and containers"
-    )
-    problem = f"{name} of task {Call.of(record_of(task)).name} {extent}"
-    if not late:
+    owner = f"task {Call.of(record_of(task)).name}"
+    passed = "marks or futures past that limit are passed as they are"
+    deep_remedy = f", and {passed}. Say what it touches with touches= or tm.register"
+    problem, remedy = {
+        "depth": (f"{name} of {owner} is nested more than {DEEPEST} deep", deep_remedy),
+        "size": (
+            f"{name} of {owner} holds more than {MOST_HOLDERS:,} objects and containers",
+            deep_remedy,
+        ),
+        "name": (
+            f"{owner} may use any global, since {name} finds one by a computed name or with eval",
+            ". Pass the value as an argument, or say what it touches with touches=",
+        ),
+        "module": (f"{owner} may import {name}, which is not loaded yet", ". Import it first"),
+    }[kind]
+    if late:
         message = (
-            f"{problem}, so the task runs alone, and marks or futures past that limit are passed "
-            "as they are. Say what it touches with touches= or tm.register"
+            f"{problem}, so the arrays in it cannot all be ordered; pass tm.result(...) instead"
         )
-        warn(task, PerformanceWarning, message)
-        return
-    message = f"{problem}, so the arrays in it cannot all be ordered; pass tm.result(...) instead"
-    if kind == "depth":
-        raise ValueError(printable(message))
-    warn(task, RaceWarning, message)
+        if kind == "depth":
+            raise ValueError(printable(message))
+        warn(task, RaceWarning, message)
+    # A task that does load its module is the only one to run alone, which is not worth a warning.
+    elif kind != "module" or _last_import.get(name) == runtime_number(task):
+        warn(task, PerformanceWarning, f"{problem}, so the task runs alone{remedy}")
+    else:
+        _last_import[name] = runtime_number(task)

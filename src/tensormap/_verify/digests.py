@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._calls.functions import is_library
+from tensormap._calls.libraries import is_library
 from tensormap._checker.memory import Memory, is_array, memories
 
 _ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{6,}\b")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, TextIO
 
-from tensormap._calls.functions import is_library
+from tensormap._calls.libraries import is_library
 
 _NUMBER = r"\d[\d,]*\.?\d*(?:e[-+]?\d+)?"
 _DURATION = re.compile(rf"{_NUMBER}(?= ?(?:[mnuµ]?s|secs?|(?:milli|micro)?seconds?)\b)")

@@ -11,8 +11,8 @@ from typing import Any
 
 import cloudpickle
 
-from tensormap._calls.functions import assigned_by_methods, assigned_keys
 from tensormap._calls.libraries import is_library
+from tensormap._calls.members import assigned_by_methods, assigned_keys
 from tensormap._calls.record import Call, Touch, touches_of
 from tensormap.distributed._state import Namespace, is_namespace, names_in
 

@@ -122,10 +122,16 @@ def _try_submit(
 
 
 def _warn_of_limits(call: Call, location: tuple[str, int], session: Session) -> None:
-    if call.limit is not None:
+    if call.limit is not None and call.limit[0] != "module":  # which a worker imports for itself
+        kind, name = call.limit
+        why = (
+            "finds a global by a computed name"
+            if kind == "name"
+            else "is too deep or too large to walk"
+        )
         problem = (
-            f"{call.limit[1]} of task {call.name} is too deep or too large to walk, so a change to "
-            "an object in it may be lost. Say what the task touches with touches= or tm.register"
+            f"{name} of task {call.name} {why}, so a change to an object in it may be lost. "
+            "Say what the task touches with touches= or tm.register"
         )
     elif (draw := global_draw(functions_reached(call))) is not None:
         problem = (
