@@ -17,7 +17,7 @@ for block in re.finditer(r"^```python\\n(.*?)^```", text, re.DOTALL | re.MULTILI
     try:
         exec(compile(source, sys.argv[1], "exec"), namespace)
     except ModuleNotFoundError as error:
-        if error.name not in ("cffi", "ml_dtypes", "networkx", "numba", "torch", "zarr"):
+        if error.name not in ("cffi", "ml_dtypes", "networkx", "numba", "pandas", "torch", "zarr"):
             raise
 """
 
