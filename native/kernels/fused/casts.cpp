@@ -73,6 +73,9 @@ To convert(From value, int& raised) {
     return narrow(
         std::is_same_v<From, double> ? static_cast<double>(value) : static_cast<float>(value),
         raised);
+  } else if constexpr (std::is_floating_point_v<From> && sizeof(From) <= 8 && sizeof(To) < 4) {
+    // As NumPy's compilers do it. Clang would clamp some values that are out of range.
+    return static_cast<To>(static_cast<int32_t>(value));
   } else {
     return static_cast<To>(value);
   }
@@ -83,12 +86,17 @@ bool cast(const char* from, char* to, int64_t count) {
   const auto* const in = reinterpret_cast<const From*>(from);
   auto* const out = reinterpret_cast<To*>(to);
   int raised = 0;
-  if constexpr (std::is_unsigned_v<To> && sizeof(To) >= 4 &&
-                (std::is_floating_point_v<From> || std::is_same_v<From, Half>)) {
-    constexpr double kLimit = static_cast<double>(std::numeric_limits<To>::max() / 2 + 1) * 2;
-    for (int64_t i = 0; i < count; ++i) {
-      const auto value = convert<long double>(in[i], raised);
-      if (!std::isgreater(value, -1) || !std::isless(value, kLimit)) return false;
+  constexpr bool kFromFloat = std::is_floating_point_v<From> || std::is_same_v<From, Half>;
+  if constexpr (kFromFloat && std::is_integral_v<To>) {
+    if (cast_may_fail({'f', sizeof(From)}, {std::is_signed_v<To> ? 'i' : 'u', sizeof(To)})) {
+      using Limits = std::numeric_limits<To>;
+      constexpr double kBelow = static_cast<double>(Limits::min()) - 1;
+      constexpr double kAbove = static_cast<double>(Limits::max() / 2 + 1) * 2;
+      for (int64_t i = 0; i < count; ++i) {
+        using Real = std::conditional_t<std::is_same_v<From, long double>, From, double>;
+        const auto value = convert<Real>(in[i], raised);
+        if (!std::isgreater(value, kBelow) || !std::isless(value, kAbove)) return false;
+      }
     }
   }
   for (int64_t i = 0; i < count; ++i) out[i] = convert<To>(in[i], raised);

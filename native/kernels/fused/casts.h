@@ -19,8 +19,13 @@ CastFunction find_cast(Numeric from, Numeric to);
 
 // Whether the cast returns false for values out of range, because NumPy's result for those depends
 // on their position in the array.
-inline bool cast_may_fail(Numeric from, Numeric to) {
+// C leaves it open. Only on x86-64, and with GCC or Microsoft's compiler, is it mostly one value.
+constexpr bool cast_may_fail(Numeric from, Numeric to) {
+#if defined(__x86_64__) && !defined(__APPLE__) && !defined(TENSORMAP_PORTABLE)
   return from.kind == 'f' && to.kind == 'u' && to.itemsize >= 4;
+#else
+  return from.kind == 'f' && (to.kind == 'u' || to.kind == 'i');
+#endif
 }
 
 }  // namespace tensormap::fused
