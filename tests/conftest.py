@@ -1,12 +1,8 @@
-import functools
-import os
 import signal
-from contextlib import suppress
-from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import HealthCheck, settings
-from systems import LINUX, MACOS, WINDOWS
+from systems import LINUX, MACOS, WINDOWS, makes_symbolic_links
 
 # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -19,14 +15,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-
-@functools.cache
-def makes_symbolic_links():
-    with TemporaryDirectory() as folder, suppress(OSError):
-        os.symlink(folder, link := os.path.join(folder, "link"))
-        return os.path.islink(link)  # Wine reports success, and makes none
-    return False
 
 
 # For `@pytest.mark.needs(name)`: whether this system has it, and why it may not.

@@ -1,9 +1,11 @@
 """What tests do differently on each system. A script gets these names by starting with IMPORT."""
 
+import functools
 import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 WINDOWS, MACOS, LINUX = (sys.platform == name for name in ("win32", "darwin", "linux"))
@@ -29,6 +31,25 @@ def set_alarm(seconds):
 
 
 ALARM = signal.SIGBREAK if WINDOWS else signal.SIGALRM
+
+
+@functools.cache
+def makes_symbolic_links():
+    """Windows lets only some users make them, and Wine reports success and makes none."""
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as folder, suppress(OSError):
+        os.symlink(folder, link := os.path.join(folder, "link"))
+        return os.path.islink(link)
+    return False
+
+
+def linked(target, name):
+    """The name of a new symbolic link, or of its target where there are none."""
+    if not makes_symbolic_links():
+        return target
+    os.symlink(target, name)
+    return name
 
 
 def thread_count():

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from systems import IMPORT
 
 import tensormap as tm
 from tensormap._runtime import inherited
@@ -93,8 +94,8 @@ def test_every_name_has_a_docstring_whose_example_runs(module, monkeypatch, requ
 
 def test_import_loads_no_extra_and_starts_no_thread():
     program = (
-        "import numpy, os, sys; threads = os.listdir('/proc/self/task'); import tensormap; "
-        "assert os.listdir('/proc/self/task') == threads; print(*sys.modules)"
+        f"{IMPORT}import numpy; threads = thread_count(); import tensormap; "
+        "assert thread_count() == threads; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     extras = "torch ml_dtypes dask distributed zarr networkx rich threadpoolctl asyncio"

@@ -11,6 +11,7 @@ import inspect
 import io
 import itertools
 import operator
+import os
 import random
 import textwrap
 import threading
@@ -531,7 +532,7 @@ def test_libraries_and_claims(tmp_path, monkeypatch):
 
     (tmp_path / "solver.py").write_text("def f(): grid[0] = 1")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(libraries, "_library_folders", lambda: (str(tmp_path),))
+    monkeypatch.setattr(libraries, "_library_folders", lambda: (os.path.normcase(tmp_path),))
     f = __import__("solver").f
     assert functions.function_rule(f).variables == ()
     libraries.claim(f)

@@ -5,6 +5,7 @@ import functools
 import importlib
 import io
 import operator
+import os
 import sys
 import threading
 
@@ -40,7 +41,7 @@ def installed(tmp_path, monkeypatch):
     """A package that we know nothing about."""
     (tmp_path / "unheard_of.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(tmp_path)
-    folders = (*libraries._library_folders(), str(tmp_path))
+    folders = (*libraries._library_folders(), os.path.normcase(tmp_path))
     monkeypatch.setattr(libraries, "_library_folders", lambda: folders)
     yield importlib.import_module("unheard_of")
     del sys.modules["unheard_of"]

@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pytest
+import systems
 
 import tensormap as tm
 from tensormap._calls import stores
@@ -63,10 +64,11 @@ def test_every_name_of_an_hdf5_dataset_meets(h5py, tmp_path, monkeypatch):
     file["g/hard"], file["soft"] = file["u"], h5py.SoftLink("/u")
     other["outside"] = h5py.ExternalLink(tmp_path / "a.h5", "/u")
     os.link("a.h5", "hard.h5")
-    os.symlink("a.h5", "soft.h5")
-    again = [h5py.File(name, "r+")["u"] for name in ("hard.h5", "soft.h5", tmp_path / "a.h5")]
+    soft = systems.linked("a.h5", "soft.h5")
+    again = [h5py.File(name, "r+")["u"] for name in ("hard.h5", soft, tmp_path / "a.h5")]
     linked = other["outside"]
-    os.rename("a.h5", "moved.h5")
+    if not systems.WINDOWS:  # which renames no file that is open
+        os.rename("a.h5", "moved.h5")
     monkeypatch.chdir("/")
     assert_classes(
         [file["u"], file["g"]["hard"], file["soft"], file["u"].attrs, linked, *again],
@@ -145,11 +147,13 @@ def test_every_way_to_a_zarr_folder_meets(zarr, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     root, other = tree(zarr, "a"), tree(zarr, "b")
-    os.symlink("a", "link")
-    os.symlink(tmp_path / "a/u", "b/linked")
+    link = systems.linked("a", "link")
     urls = [f"file://{tmp_path}/a/u", f"simplecache::file://{tmp_path}/a/u"]
-    paths = ["a/u", tmp_path / "a/u", "link/u", "b/../a/u/", *urls]
-    same = [root["u"], root["u"].async_array, other["linked"], *map(zarr.open_array, paths)]
+    paths = ["a/u", tmp_path / "a/u", f"{link}/u", "b/../a/u/", *urls]
+    same = [root["u"], root["u"].async_array, *map(zarr.open_array, paths)]
+    if systems.makes_symbolic_links():
+        os.symlink(tmp_path / "a/u", "b/linked")
+        same.append(other["linked"])
     local = zarr.open_array(urls[0]).store.fs
     inside = fsspec.filesystem("dir", path=str(tmp_path / "a"), fs=local, asynchronous=True)
     same.append(at(zarr, zarr.storage.FsspecStore(inside, path="u")))
@@ -160,11 +164,11 @@ def test_every_way_to_a_zarr_folder_meets(zarr, tmp_path, monkeypatch):
 
 def test_a_zarr_group_meets_what_is_in_it(zarr, tmp_path):
     root, other = tree(zarr, tmp_path / "a"), tree(zarr, tmp_path / "ab")
-    os.symlink(tmp_path / "ab/u", tmp_path / "a/g/linked")
+    systems.linked(tmp_path / "ab/u", tmp_path / "a/g/linked")
     for group in (root, root["g"], zarr.open_group(tmp_path / "a/g")):
         assert meet(group, root)
         assert meet(group, zarr.open_array(tmp_path / "a/g/u"))
-        assert meet(group, root["g/linked"])
+        assert not systems.makes_symbolic_links() or meet(group, root["g/linked"])
         assert not meet(group, other["g/u"])
         assert not meet(group, other)
     assert not meet(root["g"], root["u"])

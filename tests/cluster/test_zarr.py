@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from cluster.local import kill_a_worker
 from cluster.views import run_random_program
+from systems import linked
 
 import tensormap as tm
 
@@ -118,9 +119,9 @@ def test_every_way_to_one_array_meets(rt, tmp_path, monkeypatch):
     array = stored(tmp_path / "group/a", np.zeros(4), chunks=(3,))
     other = stored(tmp_path / "group/b", np.zeros(4), chunks=(3,))
     monkeypatch.chdir(tmp_path)  # which the workers do not follow
-    os.symlink("group", "link")
+    link = linked("group", "link")
     wrapped = zarr.storage.WrapperStore(zarr.storage.LocalStore("group"))
-    ways = ["group/a", f"file://{tmp_path}/group/a", "link/a", array]
+    ways = ["group/a", f"file://{tmp_path}/group/a", f"{link}/a", array]
     ways += [zarr.open_group("group")["a"], zarr.open_array(wrapped, path="a")]
     for way in [*ways, other]:
         rt.submit(add_one, rt.open_zarr(way))

@@ -35,7 +35,7 @@ def test_the_cpu_is_judged_as_numpy_judges_it():
     needs["avx512"] = ["AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL"]
     expected = {name for name, features in needs.items() if all(map(has.get, features))}
     # macOS saves the registers of AVX-512 only once a thread has used them.
-    assert set(instruction_sets()) - {"baseline"} == expected - ({"avx512"} if MACOS else set())
+    assert set(instruction_sets()) ^ expected <= {"baseline", "avx512" if MACOS else ""}
 
 
 def test_the_default_is_the_widest():

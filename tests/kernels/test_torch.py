@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from kernels.oracle import NEEDS, PATTERNS, any_finite, inputs
+from systems import LINUX
 
 torch = pytest.importorskip("torch")
 
@@ -249,6 +250,7 @@ def test_what_works_with_torch_div_works(name):
     torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
+@pytest.mark.skipif(not LINUX, reason="it reads the ids of threads from /proc")
 def test_the_backward_pass_runs_on_torchs_threads():
     script = """
 import os, torch, tensormap.torch

@@ -89,14 +89,12 @@ def test_as_a_task_it_is_ordered_by_its_globals():
 
 def test_in_a_task_it_starts_no_threads(tmp_path):
     script = """
-        import os
-
         @tm.task
         @tm.parallel(workers=8)
         def f(a):
-            before = len(os.listdir("/proc/self/task"))
+            before = thread_count()
             a[:] = a * 2 + 1
-            return len(os.listdir("/proc/self/task")) - before
+            return thread_count() - before
 
         with tm.Runtime(2):
             inside = f(np.zeros(10**7))

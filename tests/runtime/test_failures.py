@@ -1,5 +1,6 @@
 import dataclasses
 import inspect
+import re
 import time
 import traceback
 import weakref
@@ -30,7 +31,7 @@ def test_the_earliest_failure_is_raised_with_its_traceback_and_line(rt):
 def test_the_line_of_a_task_function_is_its_callers(rt):
     line = inspect.currentframe().f_lineno + 1
     tm.task(fail)([np.zeros(1)])
-    with pytest.raises(KeyError, match=f"{__file__}:{line}"):
+    with pytest.raises(KeyError, match=re.escape(f"{__file__}:{line}")):
         rt.wait()
 
 

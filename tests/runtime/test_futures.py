@@ -23,7 +23,7 @@ def test_states(rt, hold):
     hold.release()
     assert (second.result(), second.exception(), second.done()) == (1, None, True)
     assert (second.cancel(), second.cancelled()) == (False, False)
-    assert __file__ in repr(second)
+    assert repr(__file__) in repr(second)
 
 
 def test_cancel_skips_the_dependants_until_the_next_wait(rt, hold):
