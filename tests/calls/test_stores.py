@@ -154,7 +154,7 @@ def test_every_way_to_a_zarr_folder_meets(zarr, tmp_path, monkeypatch):
     if systems.makes_symbolic_links():
         os.symlink(tmp_path / "a/u", "b/linked")
         same.append(other["linked"])
-    local = zarr.open_array(urls[0]).store.fs
+    local = zarr.storage.FsspecStore.from_url(urls[0]).fs
     inside = fsspec.filesystem("dir", path=str(tmp_path / "a"), fs=local, asynchronous=True)
     same.append(at(zarr, zarr.storage.FsspecStore(inside, path="u")))
     for wrap in (WrapperStore, Renamed, lambda store: LoggingStore(WrapperStore(store), "ERROR")):

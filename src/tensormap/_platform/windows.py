@@ -150,7 +150,8 @@ def _mapped_file_number(address: int) -> tuple[int, int] | None:
     name = ctypes.create_unicode_buffer(_LONGEST_NAME)
     if not _kernel.K32GetMappedFileNameW(_THIS_PROCESS, c_void_p(address), name, len(name)):
         return None
-    with open(rf"\\?\GLOBALROOT{name.value}", "rb") as file:
+    path = name.value  # under a device, or with Wine under a drive's letter
+    with open(path if path.startswith("\\??\\") else rf"\\?\GLOBALROOT{path}", "rb") as file:
         return _file_number(msvcrt.get_osfhandle(file.fileno()))
 
 

@@ -34,7 +34,7 @@ def hdf5_parts(handle: Any) -> list[Any]:
 
 def _hdf5_name(file: Any) -> Hashable:
     driver = file.driver
-    if driver == "sec2":  # the default. Its descriptor outlasts a rename, or a change of folder
+    if driver in ("sec2", "windows"):  # the default, whose descriptor outlasts a rename or a chdir
         return file_name(file.id.get_vfd_handle())
     if driver != "fileobj" and (driver != "core" or file.id.get_access_plist().get_fapl_core()[1]):
         with suppress(OSError):
