@@ -117,6 +117,7 @@ def test_a_result_that_was_fetched_first_shares_its_views(rt):
 
 def _kinds():
     yield "array", lambda rt: np.arange(4.0)[::-1], methodcaller("sort")
+    yield "large array", lambda rt: np.zeros((300, 301))[:, 1:], methodcaller("put", -1, 1)
     yield "cluster array", lambda rt: rt.array(4, "f8"), methodcaller("fill", 1)
     yield "filled array", lambda rt: rt.array(4, "u1", 3)[::2], methodcaller("fill", 0)
     yield "masked array", lambda rt: np.ma.zeros(2), methodcaller("fill", 1)

@@ -9,6 +9,8 @@ import numpy as np
 from tensormap.distributed._arenas import Arena, Span, allocate, repeated
 from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes, pack, without
 
+_COMPARED = 1 << 15  # elements at a time
+
 
 class Fragments:
     """The value of every key: flat arrays of bytes, which nothing ever changes."""
@@ -99,5 +101,9 @@ class Assembly(NamedTuple):
 
 
 def _equal(now: Bytes, old: Bytes) -> bool:
+    """A slice at a time, since the page faults of one large mask would treble the time."""
     word = f"u{gcd(now.shape[-1], 8)}"
-    return np.array_equal(now.view(word), old.reshape(now.shape).view(word))
+    now, old = now.view(word), old.reshape(now.shape).view(word)
+    step = max(1, len(now) * _COMPARED // now.size)
+    slices = (slice(start, start + step) for start in range(0, len(now), step))
+    return not any(np.count_nonzero(now[each] != old[each]) for each in slices)
