@@ -8,12 +8,14 @@ import operator
 import os
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
 from calls.order import gated, hold, warnings_of
 
 import tensormap as tm
+from tensormap._calls.libraries import is_library
 from tensormap._calls import libraries
 
 LIBRARY = """
@@ -215,3 +217,11 @@ def test_a_file_is_written_by_its_methods_and_not_through_what_was_read_from_it(
         g.submit(read)
         g.submit(read)
         assert g.edges == [(0, 1), (0, 2)]
+
+
+def test_a_large_package_is_a_library_wherever_it_is_installed(tmp_path, monkeypatch):
+    package = types.ModuleType("jax")
+    package.__path__ = [str(tmp_path / "jax")]
+    monkeypatch.setitem(sys.modules, "jax", package)
+    assert is_library(compile("", str(tmp_path / "jax" / "core.py"), "exec"))
+    assert not is_library(compile("", str(tmp_path / "jax_model.py"), "exec"))

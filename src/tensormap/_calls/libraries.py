@@ -10,8 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
 
 _claimed: set[str] = set()  # the folders or files of packages that define tasks
-# `tm.task(np.linalg.solve)` makes a task of a library's function, not a program of the library.
-_NEVER_CLAIMED = frozenset(
+# These are libraries wherever they lie, and `tm.task(np.linalg.solve)` does not change that.
+_LARGE_PACKAGES = frozenset(
     [
         "tensormap",
         "numpy",
@@ -74,7 +74,7 @@ def claim(fn: object) -> bool:
     if not isinstance(fn, FunctionType) or not is_library(fn.__code__):
         return False
     package = str(fn.__globals__.get("__name__")).partition(".")[0]
-    if package in sys.stdlib_module_names or package in _NEVER_CLAIMED:
+    if package in sys.stdlib_module_names or package in _LARGE_PACKAGES:
         return False
     module = vars(sys.modules[package]) if package in sys.modules else {}
     folders = [os.path.join(folder, "") for folder in module.get("__path__", ())]
@@ -91,7 +91,14 @@ def _spec_of(package: str) -> ModuleSpec | None:
 
 def _is_library_file(file: str) -> bool:
     installed = os.path.normcase(file).startswith(_library_folders()) or file.startswith("<frozen ")
-    return installed and not file.startswith(tuple(_claimed))
+    return (installed or _is_of_large_package(file)) and not file.startswith(tuple(_claimed))
+
+
+def _is_of_large_package(file: str) -> bool:
+    """Wherever it is installed. To follow the methods of pandas as the user's would not end."""
+    packages = (getattr(sys.modules.get(name), "__dict__", {}) for name in _LARGE_PACKAGES)
+    folders = (folder for package in packages for folder in package.get("__path__", ()))
+    return any(file.startswith(os.path.join(folder, "")) for folder in folders)
 
 
 @functools.cache
