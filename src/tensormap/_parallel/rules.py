@@ -82,7 +82,7 @@ _EXACT_REAL = _EXACT_COMPLEX | {
 }  # fmt: skip
 _SLOW = {"floor_divide", "remainder", "fmod", "gcd", "lcm", "power"}
 _QUIET = _EXACT_COMPLEX | {"multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "clip"}
-_LIGHT = {"multiply", "square", "clip"}
+_LIGHT = {"multiply", "square", "clip", "absolute"}
 
 
 class _Spy(np.ndarray[Any, Any]):
