@@ -29,7 +29,7 @@ import tensormap as tm
 CHART = Path(__file__).parents[1] / "docs" / "images" / "parallel.svg"
 TWELVE = """jacobi_2d heat_3d fdtd_2d hdiff vadv cavity_flow compute arc_distance softmax
 floyd_warshall gemver gesummv""".split()  # noqa: SIM905
-TICKS = [0.1, 0.3, 1, 3, 10, 30, 100]
+TICKS = [0.1, 0.3, 1, 3, 10, 30, 100, 300]
 OURS = "ours"  # in place of a preset
 LABELS = {"tm": "tm.parallel", "parallel": "Numba, parallel", "serial": "Numba, serial"}
 
@@ -130,14 +130,15 @@ def measure(options: argparse.Namespace, name: str) -> Row:
     trial = Trial(program)
     contenders = {"numpy": program.function, "tm": tm.parallel(program.function)}
     seconds, same = trial.check(contenders["tm"])
-    row: Row = {"numpy": trial.seconds, "tm": seconds, "other_bits": [] if same else ["tm"]}
+    row: Row = {"other_bits": [] if same else ["tm"]}
     if options.memory:
         row["memory"] = [trial.run(function, traced=True)[0] for function in contenders.values()]
     # They take turns, so that a noisy spell falls on both.
     turns = min(math.ceil(options.seconds / (trial.seconds + seconds)), 200)
-    for _ in range(turns):
-        for key, function in contenders.items():
-            row[key] = min(row[key], trial.run(function)[0])
+    pairs = [[trial.run(function)[0] for function in contenders.values()] for _ in range(turns)]
+    pairs.append([trial.seconds, seconds])
+    row["numpy"], row["tm"] = map(min, zip(*pairs, strict=True))
+    row["median"] = statistics.median(plain / ours for plain, ours in pairs)  # steadier, if many
     if not options.no_numba:  # last, since its threads go on spinning for a while
         small = Trial(npbench_program(checkout, name, "S")) if checkout else trial
         add_numba(row, program.numba(), trial, small, options.seconds / 2)
@@ -188,7 +189,7 @@ def cells(name: str, row: Row) -> list[str]:
         return f"{row['numpy'] / row[key]:.2f}x" + ", other bits" * (key in row["other_bits"])
 
     memory = [" / ".join(f"{size / 1e6:.2f}" for size in row["memory"])] if "memory" in row else []
-    return [name, duration(row["numpy"]), *map(speed, LABELS), *memory]
+    return [name, duration(row["numpy"]), *map(speed, LABELS), f"{row['median']:.2f}x", *memory]
 
 
 def best_numba(row: Row) -> str | None:
@@ -296,7 +297,7 @@ def main() -> int:
         return cells(name, rows[name])
 
     print(hardware())
-    header = ["program", "NumPy", *LABELS.values()]
+    header = ["program", "NumPy", *LABELS.values(), "tm.parallel, median turn"]
     header += ["peak MB, NumPy / tm.parallel"] * options.memory
     table(f"tm.parallel ({options.preset})", header, map(measured, options.names))
     print()
