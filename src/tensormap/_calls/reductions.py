@@ -1,6 +1,7 @@
 """`tm.Reduce`: the private array that a task accumulates into, and its fold into the target."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,14 +38,14 @@ class Reduction:
 
     def begin(self) -> Any:
         """The task's own array, of the target's kind."""
-        array = np.full_like(_as_array(self.target), self.identity, subok=False)
+        array = np.full_like(as_array(self.target), self.identity, subok=False)
         is_array = isinstance(self.target, np.ndarray)
         self.private = array if is_array else sys.modules["torch"].from_numpy(array)
         return self.private
 
     def fold(self) -> None:
-        target, private, self.private = _as_array(self.target), self.private, None
-        self.op(target, _as_array(private), out=target)
+        target, private, self.private = as_array(self.target), self.private, None
+        self.op(target, as_array(private), out=target)
         announce_write(self.target)
 
 
@@ -63,8 +64,13 @@ def fold(reductions: list[Reduction]) -> None:
         reduction.fold()
 
 
-def _as_array(target: Any) -> NDArray[Any]:
-    return np.asarray(target) if isinstance(target, np.ndarray) else np.from_dlpack(target.detach())
+def as_array(target: Any) -> NDArray[Any]:
+    """Not `Tensor.numpy()`, after which the tensor's storage could never be resized."""
+    if isinstance(target, np.ndarray):
+        return np.asarray(target)
+    array = np.from_dlpack(target.detach())  # read-only, unless both libraries have DLPack 1.0
+    writable = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=writable, base=array))
 
 
 def _dtype_of(target: Any, name: str) -> np.dtype[Any]:
@@ -75,7 +81,7 @@ def _dtype_of(target: Any, name: str) -> np.dtype[Any]:
     if is_tensor and (target.requires_grad or not target.is_cpu):
         raise ValueError(f"Reduce: {name} must be on the CPU, and must not require a gradient")
     try:
-        array = _as_array(target)
+        array = as_array(target)
     except (RuntimeError, BufferError) as error:
         raise TypeError(f"Reduce: NumPy has no array for {name}, of {target.dtype}") from error
     if not array.flags.writeable:

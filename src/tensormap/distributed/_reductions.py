@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormap._calls.reductions import Reduction
+from tensormap._calls.reductions import Reduction, as_array
 from tensormap._layout import LogicalTensor
 from tensormap.distributed._memory import Memory
 from tensormap.distributed._views import locate
@@ -26,5 +26,5 @@ def private_array(reduction: Reduction, memory: Memory) -> LogicalTensor:
 
 def fold(op: np.ufunc, target: Any, private: Any) -> None:
     """On a worker."""
-    array = np.asarray(target) if isinstance(target, np.ndarray) else np.from_dlpack(target)
+    array = as_array(target)
     op(array, private, out=array)
