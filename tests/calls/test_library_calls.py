@@ -15,7 +15,6 @@ import pytest
 from calls.order import gated, hold, warnings_of
 
 import tensormap as tm
-from tensormap._calls.libraries import is_library
 from tensormap._calls import libraries
 
 LIBRARY = """
@@ -223,5 +222,5 @@ def test_a_large_package_is_a_library_wherever_it_is_installed(tmp_path, monkeyp
     package = types.ModuleType("jax")
     package.__path__ = [str(tmp_path / "jax")]
     monkeypatch.setitem(sys.modules, "jax", package)
-    assert is_library(compile("", str(tmp_path / "jax" / "core.py"), "exec"))
-    assert not is_library(compile("", str(tmp_path / "jax_model.py"), "exec"))
+    assert libraries.is_library(compile("", str(tmp_path / "jax" / "core.py"), "exec"))
+    assert not libraries.is_library(compile("", str(tmp_path / "jax_model.py"), "exec"))
