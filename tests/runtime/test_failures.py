@@ -214,7 +214,7 @@ def test_only_the_failure_that_is_raised_keeps_its_variables(rt, hold):
     futures += [rt.submit(task, i, None) for i in range(1, 20)]
     hold.release()
     with pytest.raises(KeyError, match="0"):
-        rt.wait()
+        rt.close()  # without a GIL, what another worker drops is freed only when its maker runs
     assert [index for index, local in alive.items() if local() is not None] == [0]
     assert traceback.extract_tb(futures[5].exception().__traceback__)[-1].name == "task"
 
