@@ -53,9 +53,8 @@ def any_step(rng, tensor, array):
         shape = (2, *(rng.choice([1, 3]) if size == 1 else size for size in array.shape))
         return tensor.broadcast_to(shape), np.broadcast_to(array, shape)
     shape = any_shape(rng, array.size)
-    try:
-        reshaped = array.reshape(shape, copy=False)
-    except ValueError:
+    reshaped = array.reshape(shape)
+    if array.size and not np.may_share_memory(reshaped, array):  # NumPy 2.0 has no copy=False
         with pytest.raises(ValueError, match="needs a copy"):
             tensor.reshape(shape)
         return tensor.T, array.T
