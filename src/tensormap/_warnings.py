@@ -34,7 +34,7 @@ class PerformanceWarning(RuntimeWarning):
 
 
 _MOST_REMEMBERED = 10_000
-_said: set[tuple[object, ...]] = set()
+_said: dict[tuple[object, ...], object] = {}
 _registries: dict[str, dict[Any, Any]] = {}  # by file, for the filters' own "default" action
 
 
@@ -43,10 +43,14 @@ def warn_once(
 ) -> None:
     """Warn at a line of the user's program, unless the runtime with this number has already."""
     key = category, location, runtime
-    if key in _said:
-        return
-    file, line = location
-    warnings.warn_explicit(message, category, file, line, registry=_registries.setdefault(file, {}))
     if len(_said) >= _MOST_REMEMBERED:
         _said.clear()
-    _said.add(key)  # not reached if warnings are errors: then each one must raise
+    if _said.setdefault(key, key) is not key:  # in one step, since workers warn too
+        return
+    file, line = location
+    registry = _registries.setdefault(file, {})
+    try:
+        warnings.warn_explicit(message, category, file, line, registry=registry)
+    except BaseException:  # warnings are errors here, so each one must raise
+        _said.pop(key, None)
+        raise

@@ -13,6 +13,7 @@ behind, the task that gets it warns.
 Views of a part, such as `df["a"].to_numpy()`, are known by their `base`, which is a `PartMemory`.
 """
 
+import itertools
 import threading
 import weakref
 from functools import partial
@@ -28,6 +29,7 @@ from tensormap._warnings import RaceWarning, warn_once
 # The methods through which a frame makes another frame or a series. Only pandas 2 has the last.
 _MAKERS = ("_constructor_from_mgr", "_constructor_sliced_from_mgr", "_ixs", "_get_item_cache")
 _updating = threading.RLock()
+_serials = itertools.count(-1, -1)  # apart from those of runtimes
 
 
 class _Changing:
@@ -35,6 +37,7 @@ class _Changing:
 
     def __init__(self, frame: Any) -> None:
         self.frame = weakref.ref(frame, partial(_changing.pop, id(frame)))
+        self.serial = next(_serials)
         self.writers = 0
         self.started = 0  # the number of the last to start, in this process
         self.parts: list[weakref.ref[_Part]] = []  # those that are not final
@@ -154,7 +157,7 @@ class _Part:
                 "and pandas has left it with the old values; pass the DataFrame and select inside "
                 "the task, or call rt.wait(df) first"
             )
-            warn_once(RaceWarning, message, line, -id(self.changing))
+            warn_once(RaceWarning, message, line, self.changing.serial)
 
 
 class PartMemory:
