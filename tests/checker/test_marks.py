@@ -186,7 +186,7 @@ def test_no_array_is_kept_alive():
             rt.wait()
             del a
             # Without a GIL, an object that a worker made may be freed a moment later.
-            for _ in range(1000 * ("t" in sys.abiflags)):
+            for _ in range(1000 * ("t" in getattr(sys, "abiflags", ""))):
                 if alive() is not None:
                     gc.collect()
                     time.sleep(0.01)
