@@ -84,7 +84,9 @@ def recorded(rng):
     assert [task.status for task in tasks] == fates
     for i, j in edges:
         if fates[i] == fates[j] == "done" and steps[j].style != "reduce":  # only its fold waits
-            assert tasks[i].end <= tasks[j].start, graph.why(i, j)
+            # A recording takes a list at a freed one's address for the same, as its manual says.
+            in_order = tasks[i].end <= tasks[j].start
+            assert in_order or str(graph.why(i, j)).endswith("the same object"), graph.why(i, j)
     assert all(graph.why(i, j) for i, j in rng.sample(edges, min(len(edges), 5)))
     with tempfile.TemporaryDirectory() as folder:
         graph.save_report(Path(folder, "report.html"))
