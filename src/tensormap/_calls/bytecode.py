@@ -162,7 +162,8 @@ class _Interpreter:
                 # A generator expression's handler outlasts its iterator, since 3.15.
                 kept = self.resized(handler.depth - len(self.stack))
                 self.reach(handler.target, kept + pushed)
-            if instruction.opcode in _JUMPS:
+            # END_ASYNC_FOR names an offset only for monitoring.
+            if instruction.opcode in _JUMPS and instruction.opname != "END_ASYNC_FOR":
                 self.reach(instruction.argval, self.resized(_effect(instruction, jump=True)))
             self.step(instruction)
             if _NEVER_FALLS_THROUGH.fullmatch(instruction.opname):
