@@ -1,14 +1,7 @@
 # What .ci/windows and .ci/macos share. They source it in the repository's root.
+. .ci/debian.sh
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 tools=$PWD/build/platform-tools
-
-debian_packages() {
-  local sudo=
-  dpkg -s "$@" >/dev/null 2>&1 && return
-  [ "$(id -u)" = 0 ] || sudo=sudo
-  $sudo apt-get update -qq
-  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
-}
 
 # Sets `zig` to the release that pyproject.toml asks for on Windows.
 install_tools() {
