@@ -44,9 +44,6 @@ class FutureArgument(NamedTuple):
     replaced: bool  # by its result; if not, it lies in an object or a variable
     assigned: bool
 
-    def touches_in(self, result: Any) -> list[Touch]:
-        return touches_of(result, self.mode, self.name)
-
 
 class Call(NamedTuple):
     """A call without its marks. Futures, `Derived`s and `Reduction`s still hold their places."""
