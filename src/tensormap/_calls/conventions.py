@@ -11,7 +11,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from tensormap._calls.libraries import package_of
+from tensormap._calls.libraries import defining_class, package_of
 
 
 def _words(text: str) -> frozenset[str]:
@@ -122,7 +122,7 @@ def changes_instance(cls: type, name: str, discarded: bool = False) -> bool:
 
     If the call is `discarded`, it was made for an effect, which is taken to be on the instance.
     """
-    owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+    owner = defining_class(cls, name)
     if owner is None or issubclass(owner, _IMMUTABLE) or not callable(vars(owner)[name]):
         return False
     package = package_of(owner)

@@ -34,6 +34,11 @@ def package_of(thing: object) -> str:
     return (module if isinstance(module, str) else type(thing).__module__).partition(".")[0]
 
 
+def defining_class(cls: type, name: str) -> type | None:
+    """The class, among `cls` and its bases, from which its instances get this member."""
+    return next((base for base in cls.__mro__ if name in vars(base)), None)
+
+
 def is_library(thing: type | ModuleType | CodeType) -> bool:
     """Whether `thing` is of the standard library, or of an installed package without tasks."""
     if isinstance(thing, CodeType):

@@ -47,7 +47,8 @@ class LibraryCalls:
             self.other_result(None, name, site)
         own: Things = {receiver}
         if known is not None:
-            owner = next((base for base in known.cls.__mro__ if name in vars(base)), known.cls)
+            owner = libraries.defining_class(known.cls, name)
+            owner = known.cls if owner is None else owner
             if not conventions.covers(owner):
                 self.findings.expose(site.frame, site.everything() | own)
             elif isinstance(receiver, Reference) and self.works_in_place(receiver, owner):

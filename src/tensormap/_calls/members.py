@@ -8,7 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 from tensormap._calls import conventions
 from tensormap._calls.bytecode import Op, flow_of, with_nested
 from tensormap._calls.functions import writes_own_object
-from tensormap._calls.libraries import is_library
+from tensormap._calls.libraries import defining_class, is_library
 from tensormap._calls.values import Instance, code_behind, function_behind
 
 # They make, print or pickle an object. A task that is merely given one does none of that.
@@ -24,7 +24,8 @@ _CALLED_BY_PIPELINES = frozenset(["fit", "transform", "predict"])
 
 def member_rule(cls: type, name: str) -> tuple[bool, FunctionType | None]:
     """Whether using this member changes the instance, and the Python function behind it."""
-    member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    owner = defining_class(cls, name)
+    member = None if owner is None else vars(owner)[name]
     unbound = isinstance(member, staticmethod | classmethod)
     fn = function_behind(_function_of(member))
     if fn is None or is_library(fn.__code__):

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from tensormap._calls.libraries import defining_class, package_of
 from tensormap._calls.stores.regions import file_name, is_one_of, number_of, region_of
 from tensormap._layout import Region
 from tensormap._native.calls import In
@@ -79,8 +80,8 @@ def _route_as_spelled(node: Any) -> Route:
 
 def _may_change_keys(store: Any) -> bool:
     """Whether code that is not Zarr's own gets to choose what is read and written."""
-    owners = (next(c for c in type(store).__mro__ if name in vars(c)) for name in ("get", "set"))
-    return any(owner.__module__.partition(".")[0] != "zarr" for owner in owners)
+    owners = (defining_class(type(store), name) for name in ("get", "set"))
+    return any(package_of(owner) != "zarr" for owner in owners)
 
 
 def _store_place(store: Any, layers: list[Any]) -> Place:
