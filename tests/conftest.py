@@ -1,3 +1,4 @@
+import platform
 import signal
 
 import pytest
@@ -21,6 +22,7 @@ settings.load_profile("seeded")
 NEEDS = {
     "dsp": (lambda: LINUX, "--dsp needs fork and memory at the chip's addresses"),
     "fork": (lambda: not WINDOWS, "Windows has no fork"),
+    "heap trimming": (lambda: platform.libc_ver()[0] == "glibc", "only glibc's heap is trimmed"),
     "memory limits": (lambda: LINUX, "only Linux enforces ulimit -v"),
     "named pipes": (lambda: not WINDOWS, "Windows has no pipes in its file system"),
     "page faults": (lambda: LINUX, "only Linux counts a thread's page faults"),

@@ -76,6 +76,35 @@ def test_arrays_that_only_tasks_hold_stay_within_max_bytes(form):
     assert max(loads.peaks) <= 8 + 3 + unfreed  # and the program's own, and one for each worker
 
 
+@pytest.mark.needs("heap trimming")
+def test_what_one_thread_has_freed_does_not_add_to_what_the_next_one_loads(script):
+    done = script("""
+        import threading
+        MB, pins = 2**20, []
+
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") / MB
+
+        def burst():  # stays under the limit, so that nothing ever waits
+            go = threading.Event()
+            for _ in range(22):
+                rt.submit(lambda _, wait: wait(20), tm.In(np.ones(2 * MB, np.uint8)), go.wait)
+            pins.append(np.ones(2 * MB, np.uint8))  # or the heap would shrink by itself
+            peaks.append(resident())
+            go.set()
+            rt.wait()
+
+        np.ones(16 * MB, np.uint8)  # from now on, glibc takes smaller blocks from its heaps
+        with tm.Runtime(2, max_bytes=64 * MB) as rt:
+            peaks = [resident()]
+            burst()
+            (other := threading.Thread(target=burst)).start()
+            other.join()
+        print(peaks[2] - peaks[0])
+    """)
+    assert 40 < float(done.stdout) <= 64, done.stdout
+
+
 def test_arrays_that_the_program_holds_do_not_count(hold):
     arrays = [np.zeros(SIZE) for _ in range(20)]
     with tm.Runtime(2, max_bytes=SIZE) as rt:

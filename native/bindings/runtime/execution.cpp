@@ -333,8 +333,7 @@ Outcome Engine::run_fold(void* argument, const Turn& turn) {
 // Whoever sees the final state must find the failure noted and the arrays released.
 void Engine::publish(Task& task) {
   const bool spoiled = task.held.failure.is_valid();
-  memory_.discharge(task);
-  task.release_work();
+  memory_.release(task);
   if (spoiled) spoiled_.drop_unused(scheduler());
   if (task.ended != State::cancelled) {
     task.state = task.ended;

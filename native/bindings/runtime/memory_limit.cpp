@@ -1,5 +1,6 @@
 #include "bindings/runtime/memory_limit.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "bindings/runtime/host.h"
@@ -42,6 +43,28 @@ Py_ssize_t references_to(PyObject* object) {
   if ((shared & _Py_REF_SHARED_FLAG_MASK) == _Py_REF_QUEUED) return Py_REFCNT(object) - 1;
 #endif
   return Py_REFCNT(object);
+}
+
+// Releases the task's work, and returns the size of those among `owners` that die with it.
+uint64_t bytes_freed_with_work(Task& task, std::vector<PyObject*> owners) {
+  std::ranges::sort(owners);
+  // Taken through the views, since one that was given other memory has let its first owner die.
+  std::vector<std::pair<nb::object, uint64_t>> held(owners.size());
+  task.held.work->for_each_reach([&](const Reach& reach) {
+    for (const Touch& touch : reach.touches) {
+      if (owners.empty() || !touch.is_view()) continue;
+      const auto [owner, bytes] = memory_of(touch);
+      const auto found = std::ranges::lower_bound(owners, owner);
+      if (found == owners.end() || *found != owner) continue;
+      held[found - owners.begin()] = {nb::borrow(owner), bytes};
+    }
+  });
+  task.release_work();
+  uint64_t total = 0;
+  for (const auto& [owner, bytes] : held) {
+    if (owner.is_valid() && references_to(owner.ptr()) == 1) total += bytes;
+  }
+  return total;
 }
 
 class Census {
@@ -94,7 +117,7 @@ class Census {
 }  // namespace
 
 void MemoryLimit::set_limit(uint64_t bytes, size_t window) {
-  limit_ = bytes - bytes / 8;  // the rest is for memory that is freed and not yet given back
+  limit_ = bytes - bytes / 4;  // the rest is for memory that is freed and not yet given back
   smallest_ = bytes / 16 / window;
 }
 
@@ -125,19 +148,26 @@ void MemoryLimit::charge(Task& task, const Reach& reach) {
   if (&reach != &task.held.work->call.reach && total) last_result_ = total;
 }
 
-void MemoryLimit::discharge(Task& task) {
+void MemoryLimit::release(Task& task) {
   std::vector<PyObject*>& charged = task.held.work->charged;
-  if (charged.empty()) return;
+  if (charged.empty()) return task.release_work();
+  std::vector<PyObject*> unused;  // by tasks; the program may hold them
   std::unique_lock guard(lock_);
   for (PyObject* owner : charged) {
     const auto found = entries_.find(owner);
     if (--found->second.users > 0) continue;
-    touched_ -= found->second.bytes;
-    if (found->second.alone) alone_ -= found->second.bytes, freed_ += found->second.bytes;
+    const uint64_t bytes = found->second.bytes;
+    touched_ -= bytes;
+    if (found->second.alone) {
+      alone_ -= bytes, freed_ += bytes;
+    } else {
+      unused.push_back(owner);
+    }
     entries_.erase(found);
   }
   charged.clear();
   guard.unlock();
+  freed_ += bytes_freed_with_work(task, std::move(unused));
   ++releases_;
   if (has_waiter_) released_.notify();
 }
@@ -157,8 +187,7 @@ bool MemoryLimit::is_over(uint64_t more, const Tasks& live) {
   if (!exceeds(more) && added_ > limit_ / 32 && touched_ + std::min(more, limit_ / 2) > limit_) {
     take_census(live);
   }
-  // Or each worker's heap would stay as large as the limit, once it had been the one to load.
-  if (alone_ > limit_ / 2 && freed_ > std::max(limit_ / 16, kLeastTrim)) {
+  if (freed_ > std::max(limit_ / 16, kLeastTrim) && touched_ + freed_ + more > limit_) {
     freed_ = 0;
     platform::trim_heap();
   }

@@ -5,6 +5,9 @@
 // touches, and is an upper bound. Only when that passes the limit does a census find the arrays
 // that nobody else refers to, in the way of a cycle collector: an object is the tasks' alone if
 // they, and objects that are theirs alone, account for all of its references.
+//
+// The allocator keeps a freed array's memory for the thread that made it. So the freed bytes are
+// counted too, and the heap is trimmed before they and the live ones together pass the limit.
 #pragma once
 
 #include <atomic>
@@ -26,10 +29,11 @@ class MemoryLimit {
   void set_limit(uint64_t bytes, size_t window);
 
   void charge(Task& task, const Reach& reach);
-  void discharge(Task& task);
+  // Lets go of an ended task's arguments, which then count no longer.
+  void release(Task& task);
 
   // Half of the limit is more than `is_over` is ever asked to allow for.
-  bool may_be_over() const { return touched_.load(std::memory_order_relaxed) > limit_ / 2; }
+  bool may_be_over() const { return touched_ + freed_ > limit_ / 2; }
   // Whether `more` bytes would pass the limit. Never if the tasks keep nothing alive.
   bool is_over(uint64_t more, const Tasks& live);
   uint64_t new_bytes(const Task& task);

@@ -31,8 +31,7 @@ void hide_from_collector([[maybe_unused]] PyObject* object) {
 Engine::Threads::Threads(Engine& engine, const Scheduler::Options& options)
     : host([&engine] { engine.apply_thread_limits(); }),
       deferred([&engine](Task& task) {
-        engine.memory_.discharge(task);
-        task.release_work();
+        engine.memory_.release(task);
         engine.unlink(task);
       }),
       scheduler(without_gil([&] { return Scheduler(options, &host); })) {}
