@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,12 +46,16 @@ class Program(NamedTuple):
 def own_program(name: str) -> Program:
     function = getattr(numpy_programs, name)
 
-    def numba_versions() -> list[tuple[str, Any]]:
-        import numba.extending
+    def compiled(kind: str) -> Any:
+        """With a `laplacian` of its own kind. Uncached: the cache would not tell the two apart."""
+        import numba
 
-        numba.extending.register_jitable(parallel=True)(numpy_programs.laplacian)
-        # Uncached, since the cache would not tell the two apart.
-        return [("parallel", numba.njit(parallel=True)(function)), ("serial", numba.njit(function))]
+        jit = numba.njit(parallel=kind == "parallel")
+        names = function.__globals__ | {"laplacian": jit(numpy_programs.laplacian)}
+        return jit(FunctionType(function.__code__, names))
+
+    def numba_versions() -> list[tuple[str, Any]]:
+        return [(kind, compiled(kind)) for kind in ("parallel", "serial")]
 
     return Program(function, numpy_programs.PROGRAMS[function](), numba_versions)
 

@@ -160,7 +160,7 @@ def with_numba(dy, x1, x2):
     if dy.dtype not in (np.float32, np.float64):
         return None
     options = {"parallel": dy.size > 10_000, "fastmath": True, "error_model": "numpy"}
-    kernel = numba.njit(kernel_for(dy, x1, x2), cache=True, **options)
+    kernel = numba.njit(kernel_for(dy, x1, x2), **options)
     flat = [array.ravel() for array in (dy, x1, x2)]
 
     def run():
