@@ -1,6 +1,5 @@
 """What a call costs in each of its forms, and how failures and large results scale."""
 
-import resource
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from harness import duration, in_new_process, main, table, verdict
+from harness import duration, in_new_process, main, peak_mb, table, verdict
 
 import tensormap as tm
 
@@ -148,7 +147,7 @@ def _measure(program: Callable[[tm.Runtime, int], None], count: int) -> tuple[fl
         with suppress(ArithmeticError), tm.Runtime(WORKERS) as rt:
             program(rt, count)
         best = min(best, time.perf_counter() - start)
-    return best, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return best, peak_mb()
 
 
 def _growth_rows() -> Iterator[tuple[str, ...]]:

@@ -6,7 +6,7 @@ import time
 
 import harness
 import torch
-from harness import duration, table, verdict
+from harness import duration, table, timed, verdict
 from torch import nn
 
 import tensormap.torch
@@ -79,16 +79,9 @@ def paired_times(steps, seconds=2.0):
 
     The two differ by a few percent, which is less than a machine drifts between long turns.
     """
-
-    def timed(step, repeats):
-        start = time.perf_counter()
-        for _ in range(repeats):
-            step()
-        return (time.perf_counter() - start) / repeats
-
     for step in steps:
         timed(step, 3)
-    repeats = max(1, int(0.005 / timed(steps[0], 1)))
+    repeats = max(1, int(0.005 / timed(steps[0])))
     turns, end = [], time.perf_counter() + seconds
     while time.perf_counter() < end or len(turns) < 15:
         first, second, third, fourth = (timed(steps[i], repeats) for i in (0, 1, 1, 0))

@@ -1,6 +1,6 @@
 """The programs in examples/, beside the same calls in order and beside dask.array."""
 
-import resource
+import ctypes
 import runpy
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import duration, in_new_process, main, table, verdict
+from harness import duration, in_new_process, main, peak_mb, table, timed, verdict
 from threadpoolctl import threadpool_limits
 
 import tensormap as tm
@@ -18,6 +18,17 @@ import tensormap as tm
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WORKERS, ROUNDS = 2, 9
 JACOBI_STEPS = 20
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc returns the main thread's temporaries to the system after each call.
+
+    The calls in order would then pay for page faults that the workers' own heaps spare the tasks.
+    """
+    for parameter, size in (M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 32 << 20):
+        if not ctypes.CDLL(None).mallopt(parameter, size):
+            raise SystemExit("this benchmark needs glibc's mallopt")
 
 
 def _speedup_row(path: Path) -> tuple[str, ...]:
@@ -39,9 +50,7 @@ def _speedup_row(path: Path) -> tuple[str, ...]:
     def seconds(contender: Callable[[], None]) -> float:
         for array, original in zip(arrays + twins, inputs * 2, strict=True):
             array[...] = original
-        start = time.perf_counter()
-        contender()
-        return time.perf_counter() - start
+        return timed(contender)
 
     contenders = partial(run, *arrays), as_tasks, two_copies
     in_order, ours, both = np.min([list(map(seconds, contenders)) for _ in range(ROUNDS)], axis=0)
@@ -53,6 +62,7 @@ def _speedup_row(path: Path) -> tuple[str, ...]:
 def speedups() -> None:
     """The last column is what the machine allows: two unrelated runs on two plain threads."""
     header = "example", "mean task", "in order", "two workers", "ratio", "1.8x", "two copies"
+    _keep_freed_memory()
     with threadpool_limits(1, "blas"):
         table("The examples", header, map(_speedup_row, sorted(EXAMPLES.glob("*.py"))))
 
@@ -70,7 +80,7 @@ def _jacobi(contender: str) -> tuple[float, float, float]:
     import dask.array as da
 
     example = runpy.run_path(str(EXAMPLES / "jacobi.py"))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_mb()
     a, b = example["make"]()
     if contender == "tensormap":
         start = time.perf_counter()
@@ -85,8 +95,7 @@ def _jacobi(contender: str) -> tuple[float, float, float]:
             grid = grid.map_overlap(kernel, depth={0: 1}, boundary="none", meta=a[:0])
         a = grid.compute(scheduler="threads", num_workers=WORKERS)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, (peak - before) / 1024, float(a.sum())
+    return seconds, peak_mb() - before, float(a.sum())
 
 
 def _jacobi_rows() -> Iterator[tuple[str, ...]]:

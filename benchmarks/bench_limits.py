@@ -1,6 +1,5 @@
 """What max_bytes saves, and what tm.Reduce costs beside partial sums that are made by hand."""
 
-import resource
 import runpy
 import time
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import best_times, duration, in_new_process, main, table, verdict
+from harness import best_times, duration, in_new_process, main, peak_mb, table, verdict
 
 import tensormap as tm
 
@@ -38,7 +37,7 @@ def _stream(form: str, max_bytes: int | None) -> tuple[float, float]:
                 del part
     seconds = time.perf_counter() - start
     assert total[-1] == 8 * sum(range(LOADS))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return seconds, peak_mb()
 
 
 def memory() -> None:

@@ -2,11 +2,11 @@
 
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import duration, main, table, verdict
+from harness import duration, main, table, timed, verdict
 
 import tensormap as tm
 
@@ -63,12 +63,6 @@ def irregular(rt):
         rt.submit(touch, tm.In(a[i : i + m]), tm.Out(a[j : j + n]))
 
 
-def timed(action, *args):
-    start = time.perf_counter()
-    action(*args)
-    return time.perf_counter() - start
-
-
 def page_delays(path):
     """The seconds to open the report, and the longest from an input to the frame that shows it."""
 
@@ -90,7 +84,8 @@ def page_delays(path):
         inputs += [(page.dispatch_event, "#details [data-edge]", "click")]
         inputs += [(page.evaluate, f"location.hash = '1-{TASKS - 1}'")]
         inputs += [(page.fill, "#find", "touch"), (page.dispatch_event, "#graph-in", "click")]
-        return opening, max(timed(act, *args) + timed(settle, page) for act, *args in inputs)
+        settled = partial(settle, page)
+        return opening, max(timed(partial(*action)) + timed(settled) for action in inputs)
 
 
 def measure(program):

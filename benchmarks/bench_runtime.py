@@ -1,6 +1,5 @@
 """What a task costs: beside other runtimes, over a long run, and when tasks fight for the GIL."""
 
-import resource
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import stencil
-from harness import best_times, duration, in_new_process, main, table, verdict
+from harness import best_times, duration, in_new_process, main, peak_mb, table, verdict
 from stencil import WIDTH, WORKERS, Contender
 
 import tensormap as tm
@@ -69,7 +68,7 @@ def recording() -> None:
 
 def _long_run(tasks: int) -> tuple[float, float]:
     seconds = stencil.python_tasks(tasks // WIDTH, 0)
-    return seconds / tasks, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return seconds / tasks, peak_mb()
 
 
 def long_run() -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import stencil
-from harness import duration, main, native_timer, table, verdict
+from harness import duration, main, native_timer, table, timed, verdict
 
 import tensormap as tm
 
@@ -46,12 +46,6 @@ def by_critical_path(nodes: list[Node]) -> list[Node]:
         for before in node.before:
             nodes[before].priority = max(nodes[before].priority, node.priority)
     return nodes
-
-
-def timed(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 @cache

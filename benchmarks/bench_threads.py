@@ -24,15 +24,15 @@ def product() -> None:
             'a task with `threads="all"`': partial(as_task, rt, "all"),
         }
         times = best_times(contenders, rounds=12)
-    plain, narrow, wide = (
+    plain, one_thread, all_threads = (
         [name, duration(time), f"{times['the plain call'] / time:.2f}x"]
         for name, time in times.items()
     )
-    met = times["the plain call"] / times[wide[0]] >= TARGET
+    met = times["the plain call"] / times[all_threads[0]] >= TARGET
     table(
         f"A {SIZE} x {SIZE} matrix product in float64",
         ["run as", "time", "speed", "target", ""],
-        [[*plain, "", ""], [*narrow, "", ""], [*wide, f"{TARGET}x", verdict(met)]],
+        [[*plain, "", ""], [*one_thread, "", ""], [*all_threads, f"{TARGET}x", verdict(met)]],
     )
 
 

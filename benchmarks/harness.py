@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import resource
 import shlex
 import subprocess
 import sys
@@ -27,19 +28,25 @@ def best_times(
     repeats = {}
     for name, call in contenders.items():
         call()
-        repeats[name] = max(1, int(seconds / _time(call, 1)))
+        repeats[name] = max(1, int(seconds / timed(call)))
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, call in contenders.items():
-            best[name] = min(best[name], _time(call, repeats[name]))
+            best[name] = min(best[name], timed(call, repeats[name]))
     return best
 
 
-def _time(call: Callable[[], object], repeats: int) -> float:
+def timed(call: Callable[[], object], repeats: int = 1) -> float:
+    """Seconds per call."""
     start = time.perf_counter()
     for _ in range(repeats):
         call()
     return (time.perf_counter() - start) / repeats
+
+
+def peak_mb() -> float:
+    """The most memory that this process has had resident."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def in_new_process(fn: Callable[..., T], *args: object) -> T:
@@ -85,7 +92,7 @@ def native_timer(name: str, patterns: Iterable[str]) -> Path:
     program = ROOT / "build" / name
     sources = [ROOT / "benchmarks" / f"{name}.cpp"]
     sources += [path for pattern in patterns for path in ROOT.glob(f"native/{pattern}.cpp")]
-    inputs = [*sources, *(header for source in sources for header in source.parent.glob("*.h"))]
+    inputs = [*sources, *ROOT.glob("native/**/*.h"), *ROOT.glob("include/**/*.h")]
     if not program.exists() or program.stat().st_mtime < max(p.stat().st_mtime for p in inputs):
         program.parent.mkdir(exist_ok=True)
         flags = ["-std=c++20", "-O3", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread"]

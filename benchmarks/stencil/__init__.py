@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import best_times, library_flags
+from harness import best_times, library_flags, timed
 
 import tensormap as tm
 
@@ -145,7 +145,7 @@ def replay(steps: int, iterations: int) -> float:
                 task(tm.In(left), tm.In(middle), tm.In(right), tm.Out(out), iterations)
     with tm.Runtime(WORKERS) as rt:
         graph.run(rt)  # works out the edges
-        return min(_timed(lambda: graph.run(rt)) for _ in range(3))
+        return min(timed(lambda: graph.run(rt)) for _ in range(3))
 
 
 def dask_threads(steps: int, iterations: int) -> float:
@@ -158,7 +158,7 @@ def dask_threads(steps: int, iterations: int) -> float:
         reads = [("cell", step, j) if 0 <= j < WIDTH else 0.0 for j in (i - 1, i, i + 1)]
         graph["cell", step + 1, i] = body, *reads, None
     last = [("cell", steps, i) for i in range(WIDTH)]
-    return _timed(lambda: get(graph, last, num_workers=WORKERS))
+    return timed(lambda: get(graph, last, num_workers=WORKERS))
 
 
 def thread_pool(steps: int, iterations: int) -> float:
@@ -169,10 +169,4 @@ def thread_pool(steps: int, iterations: int) -> float:
         for step in range(steps):
             for left, middle, right, out in views[step % 2]:
                 pool.submit(body, left, middle, right, out)
-    return time.perf_counter() - start
-
-
-def _timed(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
     return time.perf_counter() - start
