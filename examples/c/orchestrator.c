@@ -105,30 +105,30 @@ static tm_outcome on_vector_unit(void* argument, const tm_turn* turn) {
   return TM_DONE;
 }
 
-typedef struct Command {
+/* It holds one command at a time. Only the matrix queue's one worker starts commands. */
+static struct {
   const Call* call;
   tm_turn turn;
-} Command;
+  pthread_t hardware;
+  bool started;
+} matrix_unit;
 
-static void* matrix_hardware(void* argument) {
-  const Command command = *(Command*)argument;
-  free(argument);
-  command.call->kernel(command.call->operands);
-  check(tm_runtime_complete(command.turn.runtime, command.turn.task, TM_DONE));
-  return NULL;
+static void* matrix_hardware(void* unused) {
+  matrix_unit.call->kernel(matrix_unit.call->operands);
+  check(tm_runtime_complete(matrix_unit.turn.runtime, matrix_unit.turn.task, TM_DONE));
+  return unused;
+}
+
+static void wait_for_matrix_unit(void) {
+  if (matrix_unit.started) pthread_join(matrix_unit.hardware, NULL);
 }
 
 static tm_outcome on_matrix_unit(void* argument, const tm_turn* turn) {
-  Command* command = malloc(sizeof *command);
-  if (!command) return TM_FAILED;
-  *command = (Command){argument, *turn};
-  pthread_t hardware;
-  if (pthread_create(&hardware, NULL, matrix_hardware, command) != 0) {
-    free(command);
-    return TM_FAILED;
-  }
-  pthread_detach(hardware);
-  return TM_PENDING;
+  wait_for_matrix_unit();
+  matrix_unit.call = argument;
+  matrix_unit.turn = *turn;
+  matrix_unit.started = pthread_create(&matrix_unit.hardware, NULL, matrix_hardware, NULL) == 0;
+  return matrix_unit.started ? TM_PENDING : TM_FAILED;
 }
 
 /* The orchestrator. */
@@ -238,6 +238,7 @@ int main(int argc, char** argv) {
   in_order = true;
   attend(expected);
   check(tm_runtime_destroy(runtime));
+  wait_for_matrix_unit();
   const bool same = memcmp(results, expected, sizeof results) == 0;
   printf("%d sequences: %s the calls in order\n", SEQUENCES,
          same ? "the bits of" : "DIFFERENT from");
