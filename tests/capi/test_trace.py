@@ -69,6 +69,6 @@ def test_names_stay_text_and_each_replay_is_shown(tmp_path):
     assert shown == [('"}]\\\n\té', status) for status in ("failed", "skipped") * 2]
     assert len(events(trace, "s")) == 2
 
-    refused = attempt(program, tmp_path / "missing" / "trace.json")
+    refused = attempt(program, nowhere := tmp_path / "missing" / "trace.json")
     assert refused.returncode == 7  # TM_FILE_ERROR
-    assert "missing/trace.json: No such file" in refused.stdout
+    assert f"{nowhere}: No such file" in refused.stdout

@@ -1,5 +1,6 @@
 """`tensormap run --verify`, on scripts that are right, wrong and not repeatable."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -25,7 +26,7 @@ def verify(tmp_path):
         result = subprocess.run(
             command, cwd=tmp_path, input=stdin, capture_output=True, text=True, timeout=100
         )
-        result.stderr = result.stderr.replace(f"{tmp_path}/", "")
+        result.stderr = result.stderr.replace(f"{tmp_path}{os.sep}", "")
         return result
 
     return verify

@@ -120,6 +120,8 @@ def _importing_from(path: list[str]) -> Iterator[None]:
 def _read_script(argv: list[str]) -> bytes:
     if not argv:
         raise ValueError("run: name the script to run")
+    if Path(argv[0]).is_dir():  # for which Windows says "Permission denied"
+        raise OSError(f"cannot read {argv[0]!r}: Is a directory")
     try:
         return Path(argv[0]).read_bytes()
     except OSError as error:
