@@ -65,8 +65,6 @@ def surface(module):
 
 def test_the_surface_is_as_pinned(module):
     lines = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
-    if sys.version_info >= (3, 14):  # `map` is inherited from Executor, which has gained an option
-        lines = [line.replace("chunksize=1)", "chunksize=1, buffersize=None)") for line in lines]
     assert list(surface(module)) == [line for line in lines if line.split()[0] == module.__name__]
 
 

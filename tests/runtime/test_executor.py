@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as cf
+import itertools
 
 import numpy as np
 import pytest
@@ -84,3 +85,29 @@ def test_shutdown_without_waiting_cancels_what_has_not_started(hold):
 def test_only_its_task_settles_a_future(rt):
     with pytest.raises(RuntimeError, match="only its task"):
         rt.submit(int).set_result(3)
+
+
+def test_leaving_map_early_cancels_nothing(rt, hold):
+    a = np.zeros((8, 2))
+
+    def fill(row, index):
+        if index:
+            hold()
+        row[...] = 1
+        return True
+
+    assert any(rt.map(tm.task(fill, touches=lambda *_: []), a, range(8)))
+    rt.submit(np.negative, a, out=a)
+    hold.release()
+    rt.wait()
+    assert (a == -1).all()
+
+
+def test_map_submits_only_buffersize_ahead_and_heeds_its_timeout(rt, hold):
+    numbers = itertools.count()
+    results = rt.map(abs, numbers, buffersize=3)
+    assert (next(results), next(results), next(numbers)) == (0, 1, 5)
+    with pytest.raises(TimeoutError):
+        next(rt.map(hold, [0], timeout=0))
+    with pytest.raises(ValueError, match="map: buffersize must be from 1"):
+        rt.map(abs, [], buffersize=0)

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Self
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tensormap._calls.derived import waits
 from tensormap._native.runtime import add_block_methods
 from tensormap._runtime.future import Future
+from tensormap._runtime.options import integer
+
+T = TypeVar("T")
 
 
 class Scope:
@@ -32,6 +39,32 @@ add_block_methods(Scope)
 
 class BaseRuntime(Scope, Executor):
     """A subclass gives `submit` and the methods that raise NotImplementedError here."""
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """As `Executor.map`, but no task is cancelled if you stop reading the results.
+
+        Otherwise timing would decide which of them write, and their dependants would be skipped.
+        `buffersize` is the most tasks to submit ahead of the reader. `chunksize` has no effect.
+        """
+        if buffersize is not None:
+            buffersize = integer("map", "buffersize", buffersize, 1, sys.maxsize)
+        end = time.monotonic() + (timeout or 0)
+        submitted = (self.submit(fn, *args) for args in zip(*iterables, strict=False))
+        futures = deque(islice(submitted, buffersize))
+
+        def results() -> Iterator[T]:
+            while futures:
+                futures.extend(islice(submitted, 1))
+                yield futures.popleft().result(None if timeout is None else end - time.monotonic())
+
+        return results()
 
     def wait(self, view: Any = None, *, progress: bool = False) -> None:
         """Wait for every task so far, and raise the earliest failure.

@@ -24,7 +24,6 @@ from tensormap._runtime.thread_limits import rest_idle
 from tensormap._warnings import RaceWarning, warn_once
 
 T = TypeVar("T", covariant=True)
-EXECUTOR_FILE = concurrent.futures.Executor.map.__code__.co_filename
 
 
 class TaskSkipped(RuntimeError):
