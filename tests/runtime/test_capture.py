@@ -126,3 +126,20 @@ def test_an_array_can_be_resized_after_a_recorded_wait():
             rt.submit(np.sum, tm.In(a))
             rt.wait()
     assert (a.sum(), rt.graph.edges) == (8000, [(0, 1), (2, 3)])
+
+
+@tm.parallel
+def doubled(source, target):
+    target[...] = 2 * source + 1
+    return target.sum()
+
+
+def test_a_parallel_function_is_captured_as_a_task(rt):
+    a, b = np.zeros((2, 100_000))
+    with tm.capture() as g:
+        g.submit(np.add, a, 1, out=a)
+        total = doubled(a, b)
+    assert (g.edges, g.tasks[1].name, g.tasks[1].file) == ([(0, 1)], "doubled", __file__)
+    for value in 3, 5:
+        g.run(rt)
+        assert (b[0], total.result()) == (value, value * b.size)

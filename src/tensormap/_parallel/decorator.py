@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, cast, overload
 from tensormap._native.runtime import MOST_WORKERS, current_scope
 from tensormap._parallel.explain import explain
 from tensormap._parallel.twins import Twins
-from tensormap._runtime.base import BaseRuntime
+from tensormap._runtime.capture import BaseCapture
 from tensormap._runtime.runtime import wait_for_call
 from tensormap._warnings import PerformanceWarning
 
@@ -72,7 +72,7 @@ def parallel(fn: Any = None, *, workers: int | None = None) -> Any:
 
     @functools.wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return choose(args, kwargs)(*args, **kwargs)
+        return choose(call, args, kwargs)(*args, **kwargs)
 
     cast(Any, call).explain = entry.explain
     if sys.version_info >= (3, 12) and inspect.iscoroutinefunction(fn):
@@ -89,11 +89,14 @@ class _Entry:
         self._twins = Twins(getattr(fn, "__module__", None), workers)
         self._warned = False
 
-    def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+    def choose(
+        self, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Callable[..., Any]:
         fn, function = self.fn, self._function
         scope = current_scope()
-        # A capture has nothing to wait for.
-        if scope is not None and isinstance(scope, BaseRuntime):
+        if scope is not None:
+            if isinstance(scope, BaseCapture):
+                return functools.partial(scope.submit, call)
             wait_for_call(scope, fn, args, kwargs)
         if not isinstance(function, FunctionType):
             return self._plain("it is not a Python function")
