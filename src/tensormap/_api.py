@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 from tensormap._checker import Checker
 from tensormap._graph_api import Graph
-from tensormap._native.runtime import MOST_WORKERS
 from tensormap._runtime.base import close_and_report
 from tensormap._runtime.capture import BaseCapture
 from tensormap._runtime.observers import Observer
-from tensormap._runtime.options import integer
 from tensormap._runtime.runtime import LocalRuntime, recording_of
 
 
@@ -52,11 +50,9 @@ class Runtime(LocalRuntime):
     ) -> None:
         observers = [make() for each in _forced for make in each.observers]
         # The checker needs to decide when tasks run, so it gives way to a tool's own observers.
-        if not observers and (check or any(each.check for each in _forced)):
+        check = not observers and (check or any(each.check for each in _forced))
+        if check:
             observers.append(Checker())
-            if workers is not None:
-                integer("Runtime", "workers", workers, 1, MOST_WORKERS)
-            workers = 1
         super().__init__(
             workers,
             core_mask=core_mask,
@@ -65,6 +61,7 @@ class Runtime(LocalRuntime):
             max_bytes=max_bytes,
             record=record or any(each.record for each in _forced),
             observers=observers,
+            serial=check,
         )
         for each in _forced:
             each.runtimes.append(self)

@@ -11,6 +11,7 @@ import pytest
 from checker.hidden import address_of, poke
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
 
 import tensormap as tm
 
@@ -193,3 +194,12 @@ def test_no_array_is_kept_alive():
             assert alive() is None
     finally:
         gc.enable()
+
+
+def test_checking_leaves_a_task_its_threads_and_so_its_bits():
+    def threads(check):
+        with tm.Runtime(2, check=check) as rt:
+            futures = [rt.submit(tm.task(threadpool_info, threads=n)) for n in (None, 2, "all")]
+        return [[pool["num_threads"] for pool in each.result()] for each in futures]
+
+    assert threads(check=True) == threads(check=False)

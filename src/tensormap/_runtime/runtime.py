@@ -40,11 +40,14 @@ class LocalRuntime(Submitter, BaseRuntime):
         max_bytes: int | None,
         record: bool,
         observers: Sequence[Observer],
+        serial: bool,
     ) -> None:
+        """If `serial`, it has one worker, whose tasks still get the BLAS threads of `workers`."""
         mask = 0 if core_mask is None else integer("Runtime", "core_mask", core_mask, 1, 2**64 - 1)
         if workers is None:
             workers = mask.bit_count() or usable_cpus()
-        self._workers = integer("Runtime", "workers", workers, 1, MOST_WORKERS)
+        workers = integer("Runtime", "workers", workers, 1, MOST_WORKERS)
+        self._workers = 1 if serial else workers
         window = integer("Runtime", "window", window, 1, sys.maxsize)
         if max_bytes is None:
             max_bytes = usable_memory() // 4
@@ -57,7 +60,7 @@ class LocalRuntime(Submitter, BaseRuntime):
         self._raised = 0, False  # the id of the last error to be reported, and whether it was seen
         self._recorder = recording.new_recorder(recording.RECORD_LIMIT) if record else None
         engine = self._engine = Engine()
-        self._limits = ThreadLimits(self._workers, mask or None, _idleness(engine))
+        self._limits = ThreadLimits(workers, mask or None, _idleness(engine))
         advice = Advice(self._workers)
         parts = self._failures, self._limits, advice, self._recorder, self._observers
         engine.start(self._workers, mask, window, method, max_bytes, *parts)
