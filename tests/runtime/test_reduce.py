@@ -3,7 +3,8 @@
 import functools
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -141,6 +142,7 @@ def test_a_tensor_gets_a_tensor(rt):
         (lambda a: tm.Reduce(a, op=np.subtract), ValueError, "op subtract has no identity"),
         (lambda a: tm.Reduce(a, op=np.bitwise_or), TypeError, "bitwise_or cannot fold .* float64"),
         (lambda a: tm.Reduce([a]), TypeError, "must be a NumPy array .* not a list"),
+        (lambda a: tm.Reduce(Future()), TypeError, r"not a Future; pass tm.result"),
         (lambda a: tm.Reduce(a[0]), TypeError, "a scalar"),
         (lambda a: tm.Reduce(np.broadcast_to(a, (2, 2))), ValueError, "read-only"),
         (lambda a: tm.Reduce(a, how=np.add), TypeError, "takes an array, and then op"),
@@ -162,3 +164,45 @@ def test_threads_that_reduce_through_a_tiny_window_and_limit_all_finish():
     with tm.Runtime(2, window=1, max_bytes=1) as rt, ThreadPoolExecutor(3) as threads:
         list(threads.map(submit_some, range(3)))
     assert (total == 300).all()
+
+
+@pytest.mark.parametrize("op", [np.fmin, np.fmax])
+@pytest.mark.parametrize("dtype", ["f2", "f8", "c8", "m8[s]"])
+def test_what_is_missing_everywhere_stays_missing(rt, op, dtype):
+    rows = np.array([[1, np.nan], [2, np.nan], [np.nan, np.nan]]).astype(dtype)
+    total = rows[2].copy()
+    for row in rows:
+        rt.submit(lambda x, y: op(x, y, out=x), tm.Reduce(total, op), tm.In(row))
+    rt.wait()
+    np.testing.assert_array_equal(total, op.reduce(rows))
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["each", "the pair"])
+@pytest.mark.parametrize("way", ["outside", "direct", "submitted", "checked", "replayed"])
+def test_div_grad_reduces_into_its_outputs(way, whole):
+    x, totals = np.ones(4), np.full((2, 4), 10.0)
+    out = tm.Reduce(tuple(totals)) if whole else tuple(map(tm.Reduce, totals))
+
+    def program():
+        with nullcontext() if way == "outside" else tm.Runtime(check=way == "checked") as rt:
+            scope = tm.capture() if way == "replayed" else rt
+            for _ in range(3):
+                if way in ("outside", "direct"):
+                    tm.div_grad(x, x, x, out=out)
+                else:
+                    scope.submit(tm.div_grad, x, x, x, out=out)
+            if way == "replayed":
+                scope.run(rt)
+
+    if whole:
+        with pytest.raises(TypeError, match="not a tuple"):
+            program()
+    else:
+        program()
+    assert totals[:, 0].tolist() == ([10, 10] if whole else [13, 7])
+
+
+def test_a_logical_tensor_cannot_be_folded_into(rt):
+    rt.submit(len, tm.Reduce(tm.LogicalTensor((3,))))
+    with pytest.raises(TypeError, match="a LogicalTensor has no memory"):
+        rt.wait()

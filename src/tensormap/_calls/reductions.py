@@ -1,6 +1,7 @@
 """`tm.Reduce`: the private array that a task accumulates into, and its fold into the target."""
 
 import sys
+from concurrent.futures import Future
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,6 +39,10 @@ class Reduction:
 
     def begin(self) -> Any:
         """The task's own array, of the target's kind."""
+        if isinstance(self.target, LogicalTensor):
+            raise TypeError(
+                "Reduce: a LogicalTensor has no memory to fold into, except on a cluster"
+            )
         array = np.full_like(as_array(self.target), self.identity, subok=False)
         is_array = isinstance(self.target, np.ndarray)
         self.private = array if is_array else sys.modules["torch"].from_numpy(array)
@@ -76,10 +81,15 @@ def as_array(target: Any) -> NDArray[Any]:
 def _dtype_of(target: Any, name: str) -> np.dtype[Any]:
     is_tensor = isinstance(target, getattr(sys.modules.get("torch"), "Tensor", ()))
     if not (is_tensor or isinstance(target, np.ndarray)) or hasattr(target, "mask"):
-        kind = type(target).__name__
-        raise TypeError(f"Reduce: {name} must be a NumPy array or a torch tensor, not a {kind}")
+        hint = "; pass tm.result(future)" * isinstance(target, Future)
+        raise TypeError(
+            f"Reduce: {name} must be a NumPy array or a torch tensor, "
+            f"not a {type(target).__name__}{hint}"
+        )
     if is_tensor and (target.requires_grad or not target.is_cpu):
         raise ValueError(f"Reduce: {name} must be on the CPU, and must not require a gradient")
+    if is_tensor and (target.is_conj() or target.is_neg() or str(target.layout) != "torch.strided"):
+        raise TypeError(f"Reduce: {name} must not be sparse, or a conjugate or negated view")
     try:
         array = as_array(target)
     except (RuntimeError, BufferError) as error:
@@ -95,6 +105,8 @@ def _identity(op: np.ufunc, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
         op(none, none, out=none)
     except TypeError as error:
         raise TypeError(f"Reduce: op {op.__name__} cannot fold into {name}, of {dtype}") from error
+    if op in (np.fmin, np.fmax) and dtype.kind not in "biu":  # they pass over a missing value
+        return np.array("NaT" if dtype.kind in "mM" else np.nan, dtype)
     if op in _SMALLEST_WINS + _LARGEST_WINS:
         return np.array(_extremes(dtype, name)[op in _SMALLEST_WINS], dtype)
     return np.array(op.identity).astype(dtype)

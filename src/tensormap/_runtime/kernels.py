@@ -1,11 +1,12 @@
 """`tm.div_grad` as a task: the kernel, with the marks that it knows its arguments to have."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from tensormap import _kernels
 from tensormap._calls.record import bind, unmarked
-from tensormap._native.calls import TASK_ATTRIBUTE, In, InOut, Out, TaskFunction
+from tensormap._native.calls import TASK_ATTRIBUTE, In, InOut, Out, Reduce, TaskFunction
 from tensormap._native.kernels import div_grad as _run_now
 from tensormap._native.runtime import Submitter, current_scope
 from tensormap._runtime.inline import run
@@ -42,14 +43,16 @@ def div_grad(
     if wait is None:  # a capture
         return scope.submit(KERNEL, *args, **kwargs)
     # A direct call returns arrays, so it takes its turn among the tasks and waits.
+    if isinstance(out := unmarked(out), tuple | list):
+        out = tuple(map(unmarked, out))
     if isinstance(scope, Submitter):
-        wait((*args, kwargs["out"]))
+        wait((*args, out))
         return run(bind(KERNEL, args, kwargs, only_marks=True))
     gradients = scope.submit(KERNEL, *args, **kwargs).result()
     for array in () if out is None else out:
         if array is not None:
             wait(array)
-    return gradients if out is None else tuple(out)
+    return gradients if out is None else out
 
 
 def _marked(
@@ -64,11 +67,16 @@ def _marked(
 ) -> Arguments:
     """All seven arguments, in the order in which the native task reads them."""
     written = InOut if accumulate else Out
-    out = unmarked(out)
+    out = _remarked(out, lambda pair: pair)
     if isinstance(out, tuple | list):
-        out = tuple(written(unmarked(array)) if array is not None else None for array in out)
-    args = In(unmarked(dy)), In(unmarked(x1)), In(unmarked(x2))
+        out = tuple(_remarked(array, written) if array is not None else None for array in out)
+    args = tuple(_remarked(array, In) for array in (dy, x1, x2))
     return args, {"out": out, "accumulate": accumulate, "core_mask": core_mask, "needs": needs}
+
+
+def _remarked(value: Any, mark: Callable[[Any], Any]) -> Any:
+    """The kernel knows better than any mark but `Reduce`, which changes what it gets."""
+    return value if type(value) is Reduce else mark(unmarked(value))
 
 
 def _mark(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
