@@ -1,4 +1,5 @@
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -68,3 +69,41 @@ def test_an_empty_output_that_torch_resizes(rt):
     out, ones = torch.empty(0), torch.ones(4)
     rt.submit(lambda out: (time.sleep(0.05), torch.add(ones, ones, out=out)), tm.Out(out))
     assert rt.submit(torch.sum, tm.In(out)).result() == 8
+
+
+VIEWS = {
+    "itself": lambda t: t,
+    "reshaped": lambda t: t.reshape(64, -1).T,
+    "halves": lambda t: t.chunk(2),
+    "itself and a half": lambda t: (t, t[: len(t) // 2]),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_of_dropped_tensors_stay_within_max_bytes(view):
+    size, alive, peak, order = 1 << 16, weakref.WeakValueDictionary(), 0, np.zeros(1)
+    with tm.Runtime(2, max_bytes=8 * size) as rt:
+        for index in range(60):
+            alive[index] = array = np.zeros(size, "u1")
+            part = VIEWS[view](torch.from_numpy(array))
+            rt.submit(lambda *_: time.sleep(0.005), tm.In(part), order)
+            del array, part
+            peak = max(peak, len(alive))
+    assert peak <= 8 + 3
+
+
+@pytest.mark.parametrize("held", ["the base", "another view"])
+def test_views_of_a_tensor_that_the_program_holds_do_not_count(held, hold):
+    tensor = torch.zeros(20, 1 << 16)
+    tensor = tensor if held == "the base" else tensor[1:]
+    with tm.Runtime(2, max_bytes=1 << 16) as rt:
+        gate = rt.submit(hold)
+        for index in range(19):  # none of these may block
+            rt.submit(lambda *_: None, tensor[index], gate)
+        hold.release()
+
+
+@pytest.mark.parametrize("make", [torch.Tensor.to_sparse, torch.Tensor.conj])
+def test_a_tensor_that_is_not_its_memory_is_no_reduction_target(rt, make):
+    with pytest.raises(TypeError, match="must not be sparse, or a conjugate"):
+        rt.submit(len, tm.Reduce(make(torch.zeros(3, dtype=torch.complex64))))

@@ -10,7 +10,7 @@ struct RuntimeHooks {
   nb::handle div_grad;
   nb::handle call_now, fill_in, outside_result, with_originals, announce_writes, fold;
   nb::handle captures, capture_torch, run_inside;
-  nb::handle changed, unordered, limit_met, refuse_device;
+  nb::handle changed, unordered, limit_met, refuse_device, only_holders_of_base;
   nb::handle pass;  // does nothing
 };
 extern RuntimeHooks runtime_hooks;

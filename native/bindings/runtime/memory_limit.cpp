@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "bindings/runtime/hooks.h"
 #include "bindings/runtime/host.h"
 #include "platform/pages.h"
 
@@ -26,14 +27,18 @@ std::pair<PyObject*, uint64_t> memory_of(const Touch& touch) {
   return {reinterpret_cast<PyObject*>(array), bytes};
 }
 
-// What an array, a tensor or a memoryview that owns no memory has it from, or no object.
-nb::object lender_of(PyObject* object) {
-  static PyObject* const base = interned("_base");
-  if (PyArray_Check(object))
-    return nb::borrow(PyArray_BASE(reinterpret_cast<PyArrayObject*>(object)));
-  if (PyMemoryView_Check(object)) return nb::borrow(PyMemoryView_GET_BASE(object));
-  nb::object lender = nb::getattr(object, base, nb::none());
-  return lender.is_none() ? nb::object() : lender;
+// What an array or a memoryview that owns no memory has it from, or null.
+PyObject* lender_of(PyObject* object) {
+  if (PyArray_Check(object)) return PyArray_BASE(reinterpret_cast<PyArrayObject*>(object));
+  return PyMemoryView_Check(object) ? PyMemoryView_GET_BASE(object) : nullptr;
+}
+
+// The torch tensor that this one is a view of, or null. The view keeps it alive.
+PyObject* base_tensor_of(PyObject* object) {
+  static PyObject* const name = interned("_base");
+  if (PyArray_Check(object) || !nb::hasattr(object, "_use_count")) return nullptr;
+  const nb::object base = nb::getattr(object, name, nb::none());
+  return base.is_none() ? nullptr : base.ptr();
 }
 
 Py_ssize_t references_to(PyObject* object) {
@@ -87,6 +92,30 @@ class Census {
   bool is_alone(PyObject* object) const {
     const auto found = counts_.find(object);
     return found != counts_.end() && found->second.alone;
+  }
+
+  // Those of `owners` whose memory is freed with the tasks. For a view of a tensor or a mapped file
+  // that the program holds, it is not.
+  std::vector<PyObject*> freed_with_tasks(const std::vector<PyObject*>& owners) const {
+    std::vector<PyObject*> freed;
+    std::unordered_map<PyObject*, std::vector<PyObject*>> views;  // by base, which torch holds
+    for (PyObject* owner : owners) {
+      if (PyObject* base = base_tensor_of(owner)) {
+        views[base].push_back(owner);
+      } else if (PyObject* lender = lender_of(owner);
+                 !lender || (is_alone(lender) && !nb::hasattr(lender, "madvise"))) {
+        freed.push_back(owner);
+      }
+    }
+    for (const auto& [base, group] : views) {
+      const auto found = counts_.find(base);
+      const Py_ssize_t references = found == counts_.end() ? 0 : found->second.references + 1;
+      if (nb::cast<bool>(
+              runtime_hooks.only_holders_of_base(nb::handle(group[0]), group.size(), references))) {
+        freed.insert(freed.end(), group.begin(), group.end());
+      }
+    }
+    return freed;
   }
 
  private:
@@ -204,14 +233,10 @@ void MemoryLimit::take_census(const Tasks& live) {
   std::vector<PyObject*> alone;
   std::unique_lock guard(lock_);
   for (const auto& [owner, entry] : entries_) {
-    if (!entry.alone && census.is_alone(owner)) alone.push_back(owner);
+    if (census.is_alone(owner)) alone.push_back(owner);
   }
   guard.unlock();
-  // A slice of a tensor, or an array over a mapped file, frees nothing.
-  std::erase_if(alone, [&](PyObject* owner) {
-    const nb::object lender = lender_of(owner);
-    return lender.is_valid() && (!census.is_alone(lender.ptr()) || nb::hasattr(lender, "madvise"));
-  });
+  alone = census.freed_with_tasks(alone);
   guard.lock();
   for (PyObject* owner : alone) {
     const auto found = entries_.find(owner);

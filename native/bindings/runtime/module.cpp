@@ -19,7 +19,8 @@ void set_hooks(nb::kwargs given) {
                    take("outside_result"), take("with_originals"), take("announce_writes"),
                    take("fold"),           take("captures"),       take("capture_torch"),
                    take("run_inside"),     take("changed"),        take("unordered"),
-                   take("limit_met"),      take("refuse_device"),  take("nothing")};
+                   take("limit_met"),      take("refuse_device"),  take("only_holders_of_base"),
+                   take("nothing")};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 import os
 
-from tensormap._calls import reductions
+from tensormap._calls import autograd, reductions
 from tensormap._native.calls import hide_frames_under
 from tensormap._native.runtime import set_hooks
 from tensormap._runtime import future, inherited, inline, kernels, races
@@ -23,6 +23,7 @@ set_hooks(
     changed=races.changed,
     unordered=races.unordered,
     limit_met=races.limit_met,
+    only_holders_of_base=autograd.only_holders_of_base,
     nothing=lambda: None,
 )
 
@@ -31,6 +32,6 @@ hide_frames_under(
     (
         *(os.path.join(_package, name, "") for name in ("_calls", "_runtime", "distributed")),
         os.path.join(_package, "_api.py"),
-        future.EXECUTOR_FILE,
+        os.path.join(_package, "_parallel", "decorator.py"),
     )
 )
