@@ -1,12 +1,13 @@
 """Finding code that draws from a global random generator, of which each worker has its own."""
 
-import dis
+import inspect
 import random
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 
+from tensormap._calls.bytecode import Op, flow_of, with_nested
 from tensormap._calls.libraries import is_library
 
 
@@ -35,11 +36,7 @@ def _is_global(generator: object) -> bool:
 @lru_cache(1024)
 def _dotted_names(code: CodeType) -> set[tuple[str, ...]]:
     """Each global that the user's code reads, with the attributes that follow it."""
-    names, name = set[tuple[str, ...]](), list[str]()
-    for step in () if is_library(code) else dis.get_instructions(code):
-        if name and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            name.append(step.argval)
-        elif step.opname != "EXTENDED_ARG":
-            names.update([tuple(name)] if name else ())
-            name = [step.argval] if step.opname == "LOAD_GLOBAL" else []
-    return names.union(*(_dotted_names(x) for x in code.co_consts if isinstance(x, CodeType)))
+    # Not the bodies of classes, where a name may be the class's own.
+    functions = (each for each in with_nested(code) if each.co_flags & inspect.CO_OPTIMIZED)
+    uses = (use for each in functions if not is_library(each) for use in flow_of(each).uses)
+    return {(node.detail, *attributes) for node, attributes in uses if node.op is Op.GLOBAL}
