@@ -4,6 +4,9 @@ Dask knows only the read-after-write edges, so it may run a task that one machin
 that overwrites what a failed task read, say. That is harmless, since a task changes nothing until
 it *settles* here, and it settles only after every earlier task that conflicts with it. Its versions
 are kept if it succeeded and so did all of those. Otherwise they are void.
+
+A task with reductions is two Dask tasks, its function and its fold, and has succeeded once both
+have. Its touches of the targets have the mode "Reduce", and conflict as writes do.
 """
 
 from __future__ import annotations
@@ -44,10 +47,11 @@ class Task:
         # The first later task to write what it touches, while its result may still be used.
         self.overwritten_by: Change | None = None
         self.will_fail = False  # or be skipped, whatever Dask says
-        self.outcome: Outcome | None = None
+        self.reports: list[Outcome | None] = []  # what Dask has said of each of `keys`
+        self.outcome: Outcome | None = None  # of them all
         self.cause: Failure | None = None  # its own failure, or the one that it is skipped for
 
-        self.key: Key | None = None
+        self.keys: list[Key] = []  # its function's, and then its fold's if it has reductions
         self.inputs: list[Key] = []  # held so that later tasks can share the loads and cuts
         self.versions: list[tuple[Storage, Version]] = []
         self.uploaded = 0  # bytes of the driver's that were copied for it
@@ -68,6 +72,13 @@ class Task:
 
     def is_first_overwritten_by(self, later: Task) -> bool:
         return self.overwritten_by is None and writes_into(later.touches, self.touches)
+
+    def predecessors_of_function(self) -> list[Task]:
+        """Without those that only its fold must follow."""
+        own = [touch for touch in self.touches if touch.mode != "Reduce"]
+        if len(own) == len(self.touches):
+            return self.predecessors
+        return [x for x in self.predecessors if x in self.producers or _conflict(own, x.touches)]
 
     def as_change(self) -> Change:
         return Change(self.id, f"task {self.name}", self.location)
@@ -104,6 +115,9 @@ class Order:
         earlier = {*self._map.add_task(self.next_id, reads, writes), *(t.id for t in producers)}
         task.id = self.next_id
         self.next_id += 1
+        folded = [touch for touch in task.touches if touch.mode == "Reduce"]
+        if folded and writes_into(folded, task.touches):  # after its function has returned
+            task.overwritten_by = task.as_change()
         # Once a producer's failure has been raised, the consumer has one of its own to raise.
         causes = [each.cause for each in producers if each.cause and not each.cause.raised]
         task.cause = earliest([self.failures.cause_for(task.touches), *causes])
@@ -127,13 +141,18 @@ class Order:
         task.outcome = error
         _void(task)
 
-    def report(self, task: Task, outcome: Outcome | None = None) -> None:
-        """Dask has finished the task, or will never see it."""
+    def report(self, task: Task, position: int, outcome: Outcome) -> None:
+        """Dask has finished `task.keys[position]`."""
         with self.changed:
             if not task.will_fail and task.id in self.live:
-                task.outcome = outcome
+                task.reports[position] = outcome
+                task.outcome = _combined(task.reports)
             finished = self._settle([task])
         _call_back(finished)
+
+    def report_unsent(self, task: Task) -> None:
+        """With the lock held. The task will fail, and is too new to have callbacks."""
+        self._settle([task])
 
     def cancel(self, tasks: list[Task]) -> None:
         with self.changed:
@@ -184,7 +203,7 @@ class Order:
             for producer in task.producers:
                 producer.consumers -= 1
             task.producers, task.holders = [], task.holders if task.has & Has.LINKS else []
-            task.touches, task.key, task.outcome = [], None, None
+            task.touches, task.keys, task.reports, task.outcome = [], [], [], None
             task.successors, task.inputs, task.versions = [], [], []
             finished.append(task)
         if finished:
@@ -211,6 +230,14 @@ class Order:
         self.failures.spoil(task.touches, task.cause)
 
 
+def _combined(reports: list[Outcome | None]) -> Outcome | None:
+    """The first error, or else the function's outcome. None until that is known."""
+    for report in reports:
+        if report is None or isinstance(report, BaseException):
+            return report
+    return reports[0]
+
+
 def _conflict(first: Iterable[Touch], second: list[Touch]) -> bool:
     pairs = ((one, other) for one in first for other in second)
     return any(
@@ -225,8 +252,9 @@ def writes_into(later: list[Touch], earlier: list[Touch]) -> bool:
 
 
 def returnable(touches: list[Touch]) -> list[Touch]:
-    """A result gets a copy of what its task read of a cluster array."""
-    return [t for t in touches if t.mode != "In" or not isinstance(t.value, LogicalTensor)]
+    """A result gets a copy of what its task read of a cluster array, and never sees a target."""
+    seen = (touch for touch in touches if touch.mode != "Reduce")
+    return [t for t in seen if t.mode != "In" or not isinstance(t.value, LogicalTensor)]
 
 
 def _void(first: Task) -> None:
@@ -238,7 +266,7 @@ def _void(first: Task) -> None:
             task.will_fail = True
             for _, version in task.versions:
                 version.void()
-            task.key, task.result, task.inputs, task.things = None, None, [], {}
+            task.keys, task.result, task.inputs, task.things = [], None, [], {}
             ahead += task.successors
 
 

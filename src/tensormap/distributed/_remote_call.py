@@ -37,7 +37,7 @@ from tensormap.distributed._store_uses import store_uses
 from tensormap.distributed._surroundings import surroundings
 from tensormap.distributed._transfer import Inputs
 from tensormap.distributed._versions import Storage
-from tensormap.distributed._view_uses import ViewUses
+from tensormap.distributed._view_uses import ViewUses, require_one_mapping
 from tensormap.distributed._views import Form, is_tensor
 from tensormap.distributed._worker import run
 
@@ -126,6 +126,11 @@ class RemoteCall:
         """Whether the task reaches data in a way that would miss its versions."""
         return self._views.needs_download() or self._stores.needs_download
 
+    def require_seen_by(self, fold: "RemoteCall") -> None:
+        """Nothing can be downloaded between a function and its fold. Both are pickled."""
+        written = [use for use in self._views.file_uses if use.written]
+        require_one_mapping(self._call, written, fold._views.file_uses)
+
     def send(
         self,
         cluster: Cluster,
@@ -146,19 +151,17 @@ class RemoteCall:
             if block and view.written:
                 writers.setdefault((storage, block), []).append(index)
         # What it does to a place has no version, so only running in order gives the right result.
-        for earlier in task.predecessors if self._runs_in_order else ():
-            assert earlier.key is not None
-            inputs.position(cluster.extract(earlier.key, task.rank, (cut, [])))
+        for earlier in task.predecessors_of_function() if self._runs_in_order else ():
+            inputs.position(cluster.extract(earlier.keys[-1], task.rank, (cut, [])))
         writes = [_recipe.Write(at, block.as_stored()) for (_, block), at in writers.items()]
         once = cluster.note_for(task.id) if self._stores.writes else None
         recipe = self._recipe_of(inputs, writes, results, once)
         call = run, pickle.dumps(recipe), self._forms, self._pickled[::-1]
         nbytes, stay = sum(write.stored.nbytes for write in writes), inputs.follow_largest()
-        key = task.key = cluster.add(task.name, task.rank, call, inputs.keys, nbytes, report, stay)
-        task.inputs = inputs.held
-        task.things = {id(x): x for x in [*(h.holder for h in self._holders), *self._absent]}
-        for view in views:
-            task.things |= view.given
+        key = cluster.add(self._call.name, task.rank, call, inputs.keys, nbytes, report, stay)
+        task.keys.append(key)
+        task.reports.append(None)
+        task.inputs += inputs.held
         for fragment, ((storage, block), (first, *_)) in enumerate(writers.items()):
             value = views[first].touch.value
             task.versions.append((storage, storage.write(block, key, fragment, value)))
@@ -170,10 +173,16 @@ class RemoteCall:
             task.versions += [
                 self._memory.write_state(each.holder, state, task) for each in written
             ]
-        known = (self._memory.objects.get(each.key) for each in self._holders)
-        task.holders = [*filter(None, known)]
         for use in self._views.file_uses:
             self._memory.host.note(use)
+
+    def note_given(self, task: Task) -> None:
+        """Once it is sent, tell the task what its function's output may refer to."""
+        task.things = {id(x): x for x in [*(h.holder for h in self._holders), *self._absent]}
+        for view in self._views:
+            task.things |= view.given
+        known = (self._memory.objects.get(each.key) for each in self._holders)
+        task.holders = [*filter(None, known)]
 
     def _recipe_of(
         self, inputs: Inputs, writes: list[_recipe.Write], results: list[Key], once: Any

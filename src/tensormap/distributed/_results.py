@@ -57,8 +57,7 @@ class Results:
 
     def keep(self, task: Task) -> None:
         """The task has succeeded. Part its result from its versions, so that each can die alone."""
-        task.has, key = contents(task.outcome), task.key
-        assert key is not None
+        task.has, key = contents(task.outcome), task.keys[0]
         site = task.name, task.location
         self._seen[site] = self._seen.get(site, Has(0)) | task.has
         self._note_copies(task)
@@ -86,10 +85,9 @@ class Results:
     def key_of(self, task: Task) -> Key:
         """Where a worker finds a copy of the result. The task is unfinished, or has no aliases."""
         if task.result is None:
-            assert task.key is not None
-            task.result = task.key
+            task.result = task.keys[0]
             if task.versions:
-                task.result = self._cluster.extract(task.key, task.rank, (result_part,))
+                task.result = self._cluster.extract(task.keys[0], task.rank, (result_part,))
         return task.result
 
     def on_cluster(self) -> list[Task]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tensormap._calls.record import Call, Touch, bind
-from tensormap._native.calls import In, InOut, call_site
+from tensormap._native.calls import call_site
 from tensormap._runtime.future import Future
 from tensormap._text import printable
 from tensormap._warnings import RaceWarning, warn_once
@@ -15,9 +15,10 @@ from tensormap.distributed._arguments import Arguments, as_remote, unknown_holde
 from tensormap.distributed._future import ClusterFuture
 from tensormap.distributed._global_random import global_draw
 from tensormap.distributed._interrupts import uninterrupted
+from tensormap.distributed._memory import Memory
 from tensormap.distributed._namespaces import classes_reached, functions_reached
 from tensormap.distributed._order import Task
-from tensormap.distributed._reductions import fold, private_array
+from tensormap.distributed._reductions import fold_call, private_array
 from tensormap.distributed._remote_call import RemoteCall
 from tensormap.distributed._session import Session
 
@@ -27,43 +28,21 @@ Wait = Callable[[], object]
 def submit(
     runtime: object, session: Session, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> ClusterFuture:
-    """A call with reductions is followed by one task for each, which folds it into its target."""
-    privates: dict[int, Any] = {}  # by the position of the reduction
-    future, call = _submit(runtime, session, partial(bind, fn, args, kwargs), privates)
-    try:
-        for at, each in enumerate(call.reductions):
-            fold_args = each.op, InOut(each.target), In(privates[at])
-            _submit(runtime, session, partial(_bind_fold, fold_args, call.priority), {})
-    except BaseException:
-        future.cancel()
-        raise
-    return future
-
-
-def _bind_fold(args: tuple[Any, ...], priority: int, copies: bool) -> Call:
-    return bind(fold, args, {}, copies=copies)._replace(priority=priority)
-
-
-def _submit(
-    runtime: object, session: Session, walk: Callable[..., Call], privates: dict[int, Any]
-) -> tuple[ClusterFuture, Call]:
     while True:
         with session.memory.lock:
             session.require_open("submit")
             session.cluster.require_connection()
             # Anew after each wait, which may have changed its objects. The pickle is the copy.
-            call = walk(copies=False)
+            call = bind(fn, args, kwargs, copies=False)
             call.require_host("submit")
-            outcome = _try_submit(runtime, session, call, privates)
+            outcome = _try_submit(runtime, session, call)
         if isinstance(outcome, ClusterFuture):
-            return outcome, call
+            return outcome
         session.require_waitable("submit")
         outcome()
 
 
-def _try_submit(
-    runtime: object, session: Session, call: Call, privates: dict[int, Any]
-) -> ClusterFuture | Wait:
+def _try_submit(runtime: object, session: Session, call: Call) -> ClusterFuture | Wait:
     """The future, or else what must be waited for before trying again."""
     memory, order, location = session.memory, session.order, call_site()
     memory.host.sweep()
@@ -82,26 +61,20 @@ def _try_submit(
     if unknown:
         return partial(_download_states, session, unknown)
 
-    for at, reduction in enumerate(call.reductions):
-        privates[at] = private_array(reduction, memory)
-    remote_call = RemoteCall(call, arguments, [*privates.values()], classes_reached(call), memory)
+    stages = _stages_of(call, arguments, memory)
     if arguments.refusal is None:
-        while not remote_call.pickle():
-            remote_call = RemoteCall(
-                call, arguments, [*privates.values()], remote_call.classes, memory
-            )
         with order.changed:
-            unknown = [each for each in remote_call.out_of_date if memory.state_of(each)]
+            unknown = [x for each in stages for x in each.out_of_date if memory.state_of(x)]
         if unknown:
             return partial(_download_states, session, unknown)
-        if remote_call.needs_download():
+        if any(each.needs_download() for each in stages):
             return partial(_download_all, session)
     if memory.newly_opened and order.conflicting(memory.newly_opened):
         return partial(await_direct_users, session)
     memory.newly_opened = []
     _warn_of_limits(call, location, session)
 
-    task = Task(call.name, location, remote_call.touches, call.priority)
+    task = Task(call.name, location, _touches_of(stages), call.priority)
     with uninterrupted(), order.changed:
         # A producer may have finished meanwhile, and turned out to return a view.
         if not all(
@@ -114,11 +87,35 @@ def _try_submit(
         if arguments.refusal is not None:
             order.refuse(task, arguments.refusal)
         elif not task.will_fail:
-            _send(session, remote_call, task, arguments)
+            _send(session, stages, task, arguments)
         task.predecessors = []
         if task.will_fail:
-            order.report(task)
+            order.report_unsent(task)
     return future
+
+
+def _stages_of(call: Call, arguments: Arguments, memory: Memory) -> list[RemoteCall]:
+    """The function, and then the fold if the call has reductions. Pickled, unless it is refused."""
+
+    def prepared(stage: Call, taken: Arguments, privates: list[Any]) -> RemoteCall:
+        remote_call = RemoteCall(stage, taken, privates, classes_reached(stage), memory)
+        while arguments.refusal is None and not remote_call.pickle():
+            remote_call = RemoteCall(stage, taken, privates, remote_call.classes, memory)
+        return remote_call
+
+    privates = [private_array(each, memory) for each in call.reductions]
+    function = prepared(call, arguments, privates)
+    if not privates:
+        return [function]
+    fold = prepared(fold_call(call, privates), Arguments(), [])
+    function.require_seen_by(fold)
+    return [function, fold]
+
+
+def _touches_of(stages: list[RemoteCall]) -> list[Touch]:
+    function, *folds = stages
+    written = (touch for fold in folds for touch in fold.touches if touch.mode != "In")
+    return [*function.touches, *(touch._replace(mode="Reduce") for touch in written)]
 
 
 def _warn_of_limits(call: Call, location: tuple[str, int], session: Session) -> None:
@@ -169,13 +166,17 @@ def _arguments_of(call: Call, producers: dict[int, Task], session: Session) -> A
     return arguments
 
 
-def _send(session: Session, remote_call: RemoteCall, task: Task, arguments: Arguments) -> None:
+def _send(session: Session, stages: list[RemoteCall], task: Task, arguments: Arguments) -> None:
     cluster, order = session.cluster, session.order
+    function, *folds = stages
     try:
         results = [session.results.key_of(each.producer) for each in arguments.remote]
         with cluster.one_batch:
             before = cluster.uploaded
-            remote_call.send(cluster, task, results, partial(order.report, task))
+            function.send(cluster, task, results, partial(order.report, task, 0))
+            function.note_given(task)
+            for fold in folds:
+                fold.send(cluster, task, [], partial(order.report, task, 1))
             order.count_upload(task, cluster.uploaded - before)
     except Exception as error:  # no memory for an upload, say; the task has its id already
         order.refuse(task, error)

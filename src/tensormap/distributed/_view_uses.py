@@ -116,11 +116,7 @@ class ViewUses:
         if not all(use.exact for use in self):
             self.touches = with_covers(self.touches)
         self.file_uses = [*filter(None, map(_file_use, self))]
-        if any(one.clashes(other) for one in self.file_uses for other in self.file_uses):
-            raise ValueError(
-                f"submit: {self._call.name} gets the same bytes of a file through two mappings, "
-                "which would not overlap on a worker; cut both views from one mapping"
-            )
+        require_one_mapping(self._call, self.file_uses, self.file_uses)
 
     def needs_download(self) -> bool:
         """Whether the task reaches bytes in a way that would miss their versions."""
@@ -163,6 +159,14 @@ class ViewUses:
                 require_sent(use.touch, use.written or not is_current)
                 self._copied += [use.block] if use.storage is host else []
             del self._uses[id(use.touch.value)]
+
+
+def require_one_mapping(call: Call, first: list[FileUse], second: list[FileUse]) -> None:
+    if any(one.clashes(other) for one in first for other in second):
+        raise ValueError(
+            f"submit: {call.name} gets the same bytes of a file through two mappings, "
+            "which would not overlap on a worker; cut both views from one mapping"
+        )
 
 
 def _index(uses: Iterable[ViewUse]) -> TensorMap:
