@@ -1,8 +1,9 @@
-// An assertion that stays on in every build type.
+// An assertion that stays on in every build type, and a thread that joins when it is destroyed.
 #pragma once
 
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #define CHECK(...)                                                                   \
   do {                                                                               \
@@ -11,3 +12,13 @@
       std::abort();                                                                  \
     }                                                                                \
   } while (false)
+
+// The library of Xcode 16 has no std::jthread.
+struct JoiningThread : std::thread {
+  using std::thread::thread;
+  JoiningThread(JoiningThread&&) = default;
+  JoiningThread& operator=(JoiningThread&&) = default;
+  ~JoiningThread() {
+    if (joinable()) join();
+  }
+};

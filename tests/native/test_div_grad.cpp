@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 #include <random>
-#include <thread>
 #include <vector>
 
 #include "check.h"
@@ -304,7 +303,7 @@ void same_bits_on_any_cores(const Format& format) {
       CHECK(same_outputs(alone, problem.solve(loops, std::vector<int>(count, -1))));
     }
   };
-  const std::jthread first(call, Case{{130, 1}, {1, 4200}}), second(call, Case{{9001, 3}, {1, 3}});
+  const JoiningThread first(call, Case{{130, 1}, {1, 4200}}), second(call, Case{{9001, 3}, {1, 3}});
   Problem(format, {{70, 1}, {1, 301}}).check_every_path();
 }
 

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstring>
 #include <functional>
-#include <thread>
 #include <vector>
 
 #include "check.h"
@@ -192,7 +191,7 @@ void deadlocks_are_reported() {
 }  // namespace
 
 int main() {
-  const std::jthread another_launcher(every_way_to_call<uint16_t>);
+  const JoiningThread another_launcher(every_way_to_call<uint16_t>);
   helpers();
   barriers_order_plain_memory();
   every_way_to_call<float>();

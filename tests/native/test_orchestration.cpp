@@ -8,7 +8,6 @@
 #include <mutex>
 #include <set>
 #include <string>
-#include <thread>
 
 #include "tensormap/tensormap.h"
 #include "view_model.h"
@@ -109,7 +108,8 @@ class Device {
   std::mutex lock_;
   std::condition_variable started_;
   std::vector<std::pair<const Step*, tm_turn>> work_;
-  std::jthread threads_[2] = {std::jthread([this] { serve(); }), std::jthread([this] { serve(); })};
+  JoiningThread threads_[2] = {JoiningThread([this] { serve(); }),
+                               JoiningThread([this] { serve(); })};
 };
 
 tm_outcome Step::operator()(const tm_turn& turn) const {
@@ -312,7 +312,7 @@ void a_buffer_is_reused_only_after_its_scope_and_its_last_user() {
   CHECK(fails(tm_runtime_alloc(runtime, outer, 0, &second), TM_INVALID_ARGUMENT, "size is 0"));
   CHECK(fails(tm_runtime_alloc(runtime, outer, SIZE_MAX, &second), TM_NO_MEMORY, "no gap"));
   bool completed = false;
-  std::jthread device([&] {
+  JoiningThread device([&] {
     started.wait();
     CHECK(fails(tm_runtime_complete(runtime, next, TM_DONE), TM_WRONG_STATE, "has not started"));
     CHECK(fails(tm_runtime_complete(runtime, 99, TM_DONE), TM_WRONG_STATE, "task 99"));

@@ -61,11 +61,11 @@ void a_task_can_be_completed_or_resumed_before_its_job_returns() {
 
 void stop_waits_for_a_completion_from_another_thread() {
   for (int round = 0; round < 50; ++round) {
-    std::jthread completer;
+    JoiningThread completer;
     Bench bench({.workers = 1});
     const TaskId task = bench.pending({writes(0)});
     bench.submit(nothing, {reads(0)});
-    completer = std::jthread([&bench, task] { bench.complete(task); });
+    completer = JoiningThread([&bench, task] { bench.complete(task); });
   }
 }
 
@@ -169,7 +169,7 @@ void waiting_threads_can_run_the_tasks() {
         CHECK(count == 10 * round);
       }
     };
-    const std::jthread first(caller, 0), second(caller, 1);
+    const JoiningThread first(caller, 0), second(caller, 1);
     CHECK(!scheduler.help_until([] { return false; }, 1ms));
   }
 }

@@ -108,7 +108,7 @@ void thieves_get_each_task_once() {
   LaneQueues queues(3);
   std::vector<TaskSlot> slots(kTasks);
   std::atomic<TaskId> taken{0};
-  std::vector<std::jthread> thieves;
+  std::vector<JoiningThread> thieves;
   for (size_t thief = 0; thief < 3; ++thief) {
     thieves.emplace_back([&, thief] {
       while (taken < kTasks) {
@@ -129,7 +129,7 @@ void no_wake_up_is_lost() {
   IdleWorkers::WorkerWaiter waiters[3];
   std::atomic<bool> item{false}, stop{false};
   Counter taken;
-  std::vector<std::jthread> workers;
+  std::vector<JoiningThread> workers;
   for (auto& waiter : waiters) {
     workers.emplace_back([&, own = &waiter] {
       while (!stop) {
