@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import re
 import sys
 import types
 
@@ -48,13 +49,13 @@ def test_a_global_that_the_loop_changes(a):
 
 @pytest.mark.parametrize("kind", [dict, collections.OrderedDict, collections.defaultdict])
 def test_a_container_marked_in_is_what_it_was_at_submit(kind, a):
-    params = kind()
+    params = kind(more=[0])
     with gated() as rt:
         fill(a, 0)
         for t in range(4):
-            params["dt"] = t
-            rt.submit(lambda u, p: np.add(u, p["dt"], out=u), a, tm.In(params))
-    assert a.tolist() == [6] * 4
+            params["dt"] = params["more"][0] = t
+            rt.submit(lambda u, p: np.add(u, p["dt"] + p["more"][0], out=u), a, tm.In(params))
+    assert a.tolist() == [12] * 4
 
 
 def test_a_container_marked_in_shows_what_an_earlier_task_did():
@@ -122,14 +123,21 @@ def test_a_change_after_a_wait_is_fine(a):
 
 @pytest.mark.parametrize(
     "use",
-    [bool, lambda f: not f, lambda f: f == 0, lambda f: f != 0.0, lambda f: np.float64(1) == f],
+    [
+        bool,
+        lambda f: not f,
+        lambda f: f == 0,
+        lambda f: f != 0.0,
+        lambda f: np.float64(1) == f,
+        lambda f: f < 1e-6,
+    ],
 )
 def test_a_future_in_place_of_its_result(use, a):
     with warnings_of(tm.RaceWarning) as caught, gated():
         for _ in range(3):
             use(total(a))
-    assert len(caught) == 1
-    assert "result" in str(caught[0].message)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert re.search(r"a future is .* tm\.result", str(caught[0].message))
 
 
 def test_futures_can_be_compared_and_collected(a):
@@ -137,6 +145,7 @@ def test_futures_can_be_compared_and_collected(a):
         first, second = total(a), total(a)
         assert first != second
         assert second in [first, second]
+        assert first not in (None, second)
         assert len({first, second, first}) == 2
 
 
