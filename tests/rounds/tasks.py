@@ -37,8 +37,10 @@ def run_program(rng, rt, length=100):
     return steps, check_program(steps, rt)
 
 
-def counted(fates):
-    return Counter(f"tasks {fate}" for fate in fates)
+def counted(fates, possible=("done", "failed", "skipped", "cancelled")):
+    """With a zero for a fate that no task had, so that the soak can tell if none ever does."""
+    counts = Counter(fates)
+    return {f"tasks {fate}": counts[fate] for fate in possible}
 
 
 def with_faults(rng):
@@ -59,7 +61,8 @@ def on_one_runtime(rng):
 def from_threads(rng):
     programs = [random_program(rng.random(), 100) for _ in range(3)]
     with new_runtime(rng) as rt, ThreadPoolExecutor(3) as threads:
-        return counted(itertools.chain(*threads.map(check_program, programs, [rt] * 3)))
+        fates = itertools.chain(*threads.map(check_program, programs, [rt] * 3))
+        return counted(fates, possible=["done"])
 
 
 def replayed(rng):
