@@ -145,6 +145,7 @@ def run(module: GraphModule, inputs: tuple[torch.Tensor, ...], streams: int, met
 
 
 def main(streams: int = 4) -> None:
+    torch.manual_seed(0)
     inputs = torch.randn(32, 64), torch.randn(4, 16, 16)
     module = torch.export.export(Block(), inputs).graph_module
     kernels, expected = kernels_of(module), Block()(*inputs)

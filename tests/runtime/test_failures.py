@@ -1,3 +1,4 @@
+import concurrent.futures
 import dataclasses
 import inspect
 import re
@@ -212,9 +213,11 @@ def test_only_the_failure_that_is_raised_keeps_its_variables(rt, hold):
     # The first to be submitted is the last to fail.
     futures = [rt.submit(task, 0, rt.submit(hold))]
     futures += [rt.submit(task, i, None) for i in range(1, 20)]
+    assert not concurrent.futures.wait(futures[1:], 30).not_done
     hold.release()
-    with pytest.raises(KeyError, match="0"):
+    with pytest.raises(KeyError) as caught:
         rt.close()  # without a GIL, what another worker drops is freed only when its maker runs
+    assert caught.value.args == (0,)
     assert [index for index, local in alive.items() if local() is not None] == [0]
     assert traceback.extract_tb(futures[5].exception().__traceback__)[-1].name == "task"
 

@@ -150,6 +150,7 @@ def test_closing_again_ends_it(ending):
 def test_ctrl_c_ends_an_endless_loop_of_replays(script):
     result = script("""
         import random, signal
+        random.seed(0)
         a = np.zeros(6)
         with tm.capture() as g:
             for i in range(6): g.submit(np.add, a[i // 2 :], 1, out=a[i // 2 :])

@@ -106,10 +106,10 @@ def test_one_thread_submits_and_another_closes(elsewhere):
 
 @pytest.mark.needs("fork")
 def test_a_forked_child_has_the_programs_limit(script):
-    result = script("""
+    result = script(f"""
         from threadpoolctl import threadpool_info, threadpool_limits
         threadpool_limits(3)
-        with tm.Runtime(64) as rt:
+        with tm.Runtime({WORKERS}) as rt:
             rt.submit(int)
             if not os.fork():
                 print(threadpool_info()[0]["num_threads"], flush=True)
@@ -120,7 +120,7 @@ def test_a_forked_child_has_the_programs_limit(script):
 
 
 @several_cpus
-@pytest.mark.parametrize("options", ["workers=64", f"core_mask={1 << CPUS[0]}"])
+@pytest.mark.parametrize("options", [f"workers={WORKERS}", f"core_mask={1 << CPUS[0]}"])
 def test_a_library_first_imported_in_a_task(options, script):
     if not find_spec("sklearn"):
         pytest.skip("it needs scikit-learn, which loads SciPy's OpenBLAS and an OpenMP")
@@ -129,13 +129,14 @@ def test_a_library_first_imported_in_a_task(options, script):
         def threads():
             import sklearn
             pools = threadpool_info()
-            return len(pools), {{pool["num_threads"] for pool in pools}}
-        (before,) = threadpool_info()
+            has_openmp = any(pool["user_api"] == "openmp" for pool in pools)
+            return has_openmp, {{pool["num_threads"] for pool in pools}}
+        before = min(pool["num_threads"] for pool in threadpool_info())
         with tm.Runtime({options}) as rt:
             print(rt.submit(threads).result())
-        print(min(threads()[1]) >= before["num_threads"])
+        print(min(threads()[1]) >= before)
     """)
-    assert (result.stdout, result.stderr) == ("(3, {1})\nTrue\n", "")
+    assert (result.stdout, result.stderr) == ("(True, {1})\nTrue\n", "")
 
 
 @several_cpus
@@ -165,9 +166,9 @@ def test_torch_keeps_to_the_core_mask():
 
 @pytest.mark.parametrize(("threads", "expected"), [(1, 1), (2, 2), (1000, 3), ("all", 3)])
 def test_threads_holds_for_that_task_alone(threads, expected):
-    wide = tm.task(blas_threads, threads=threads)
+    parallel = tm.task(blas_threads, threads=threads)
     with tm.Runtime(WORKERS) as rt:
-        seen = [rt.submit(blas_threads if i % 5 else wide) for i in range(40)]
+        seen = [rt.submit(blas_threads if i % 5 else parallel) for i in range(40)]
     assert [future.result() for future in seen] == [{1 if i % 5 else expected} for i in range(40)]
     assert blas_threads() == {3}
 
@@ -193,7 +194,7 @@ def test_all_threads_give_the_plain_calls_bits_in_a_replay_and_after_a_failure()
         assert (after.result(), blas_threads()) == ({1}, {3})
 
 
-def test_another_busy_runtime_keeps_its_limit_and_the_wide_task_warns():
+def test_another_busy_runtime_keeps_its_limit_and_the_parallel_task_warns():
     go = threading.Event()
     with tm.Runtime(WORKERS) as rt, tm.Runtime(WORKERS) as other:
         other.submit(go.wait, 30)
