@@ -16,7 +16,6 @@ import pytest
 from systems import IMPORT
 
 import tensormap as tm
-from tensormap._runtime import inherited
 
 NEEDS = {"tensormap": "numpy", "tensormap.torch": "torch", "tensormap.distributed": "distributed"}
 
@@ -76,9 +75,8 @@ def test_nothing_else_looks_public():
     assert visible - {"include", "lib"} == {"distributed", "py.typed", "torch.py"}
 
 
-def test_every_name_has_a_docstring_whose_example_runs(module, monkeypatch, request):
-    monkeypatch.setattr(inherited, "_registered", {})  # one example registers a capture for good
-    request.addfinalizer(lambda: (monkeypatch.undo(), inherited.captures_changed()))
+@pytest.mark.usefixtures("undo_inherit")
+def test_every_name_has_a_docstring_whose_example_runs(module):
     for name in module.__all__:
         thing = getattr(module, name)
         assert ">>>" in thing.__doc__, name

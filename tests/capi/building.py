@@ -14,6 +14,9 @@ from systems import MACOS, WINDOWS
 ROOT = Path(__file__).parents[2]
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 LIBRARY = "tensormap.dll" if WINDOWS else "libtensormap.dylib" if MACOS else "libtensormap.so"
+# Of one command. Zig builds its C and C++ libraries when it is first used.
+TIMEOUT = 600 if WINDOWS else 100
+TIME_TO_COMPILE = pytest.mark.timeout(2 * TIMEOUT if WINDOWS else None)  # None keeps the suite's
 
 if WINDOWS:  # the compiler that builds tensormap there
     CC, CXX = (
@@ -30,9 +33,7 @@ else:
 def attempt(*command, **options):
     if not shutil.which(command[0]) and not os.path.isabs(command[0]):
         pytest.skip(f"needs {command[0]}")
-    # Zig builds its C and C++ libraries when it is first used.
-    timeout = 600 if WINDOWS else 100
-    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, **options)
 
 
 def run(*command, **options):

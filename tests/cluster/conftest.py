@@ -4,6 +4,7 @@ import warnings
 from importlib.util import find_spec
 
 import pytest
+from polling import until
 
 import tensormap as tm
 
@@ -20,8 +21,6 @@ def client():
 
 @pytest.fixture
 def rt(client):
-    from cluster.local import until
-
     from tensormap.distributed import DaskRuntime
 
     until(lambda: len(client.cluster.scheduler.running) == 2, 90)  # an earlier test may kill one

@@ -5,11 +5,11 @@ import os
 import signal
 import sys
 import threading
-import time
 import traceback
 from contextlib import contextmanager
 
 from distributed import Client, LocalCluster, Status
+from polling import until
 
 from tensormap.distributed._waiting import Waiter
 
@@ -28,13 +28,6 @@ def local_client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.005)
 
 
 class Gate:

@@ -5,8 +5,9 @@ import os
 
 import numpy as np
 import pytest
-from cluster.local import bytes_held, only_on, tasks_of, until
+from cluster.local import bytes_held, only_on, tasks_of
 from cluster.views import run_random_program
+from polling import until
 
 import tensormap as tm
 from tensormap.distributed import _cluster

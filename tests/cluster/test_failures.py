@@ -17,8 +17,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cluster.local import Gate, bytes_held, once_waiting, until
+from cluster.local import Gate, bytes_held, once_waiting
 from distributed import Client, KilledWorker
+from polling import until
 from systems import press_ctrl_c
 
 import tensormap as tm

@@ -8,11 +8,13 @@ from operator import methodcaller
 import numpy as np
 import pytest
 from cluster.tasks import fill, total
+from systems import WINDOWS
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime
 
 COMMON = "may have a part in common"
+HUGE = 10**8 if WINDOWS else 10**10  # there, untouched pages count against the page file
 
 
 @tm.task
@@ -194,7 +196,7 @@ def add(s, at):
 
 
 @pytest.mark.parametrize("write", [assign, add])
-@pytest.mark.parametrize(("dtype", "size"), [("f8", 8), ("f4", 10**6), ("u1", 10**10)])
+@pytest.mark.parametrize(("dtype", "size"), [("f8", 8), ("f4", 10**6), ("u1", HUGE)])
 def test_a_write_beyond_touches_is_an_error(rt, write, dtype, size):
     state = types.SimpleNamespace(u=rt.array(size, dtype, 1))
     stated = tm.task(write, touches=lambda s, at: [tm.InOut(s.u[2:4])])

@@ -5,7 +5,7 @@ import sys
 import types
 
 import pytest
-from cluster.local import until
+from polling import until
 
 import tensormap as tm
 

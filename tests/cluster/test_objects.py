@@ -10,6 +10,7 @@ from operator import methodcaller
 import numpy as np
 import pytest
 from cluster.tasks import assert_as_in_order, fill, total
+from systems import WINDOWS
 
 import tensormap as tm
 
@@ -90,10 +91,11 @@ def test_touches_sends_slices_and_follows_a_swap(client):
 
 
 def test_touches_on_cluster_arrays(rt):
-    solver = Solver(rt.array(10**10, "f8", 1), rt.array(10**10, "f8"))
+    size = 10**7 if WINDOWS else 10**10  # there, untouched pages count against the page file
+    solver = Solver(rt.array(size, "f8", 1), rt.array(size, "f8"))
     sizes = [solver.relax(i, i + 4) for i in (1, 5)]
     assert rt.gather(solver.v[:10]).tolist() == [0, *[2] * 8, 0]
-    assert sizes[0].result() == 10**10
+    assert sizes[0].result() == size
 
 
 def test_tasks_with_touches_run_side_by_side(rt, gate):
@@ -293,6 +295,7 @@ def test_a_future_that_a_task_asks_for_its_result(rt):
     assert rt.submit(lambda o: o.size, owner).result() == 2
 
 
+@pytest.mark.usefixtures("undo_inherit")
 def test_what_the_user_has_a_task_inherit(rt):
     wanted = [np.printoptions(precision=2)]
     tm.inherit(lambda: wanted.pop() if wanted else None)

@@ -6,8 +6,9 @@ import os
 
 import numpy as np
 import pytest
-from cluster.local import Gate, once_waiting, tasks_of, until
+from cluster.local import Gate, once_waiting, tasks_of
 from cluster.tasks import assert_as_in_order
+from polling import until
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime

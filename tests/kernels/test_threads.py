@@ -1,24 +1,13 @@
 """Callers on many threads, forks, and what the kernel's own threads may change."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from kernels.oracle import assert_same_bits, inputs
-from systems import IMPORT, thread_cpus
+from systems import thread_cpus
 
 import tensormap as tm
-
-
-def run_script(script):
-    header = IMPORT + "import os, signal, threading, numpy as np, tensormap as tm\n"
-    done = subprocess.run(
-        [sys.executable, "-c", header + script], capture_output=True, text=True, timeout=60
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_calls_from_many_threads_at_once():
@@ -34,8 +23,8 @@ def test_calls_from_many_threads_at_once():
 
 
 @pytest.mark.needs("fork")
-def test_a_child_forked_in_mid_call_has_threads_of_its_own():
-    script = """
+def test_a_child_forked_in_mid_call_has_threads_of_its_own(script):
+    source = """
 dy = np.ones((512, 512), np.float32)
 def right():
     return (tm.div_grad(dy, dy, dy[0], core_mask=0b111)[1] == -512).all()
@@ -57,11 +46,11 @@ stop.set()
 thread.join()
 print(statuses, right())
 """
-    assert run_script(script) == "{0} True\n"
+    assert script(source, check=True).stdout == "{0} True\n"
 
 
-def test_a_mask_gets_a_thread_for_each_bit():
-    script = """
+def test_a_mask_gets_a_thread_for_each_bit(script):
+    source = """
 dy = np.ones(2**20, np.float32)
 tm.div_grad(dy[:4], dy[:4], dy[:4])
 before = thread_count()
@@ -69,7 +58,7 @@ for mask in 0b100, 0b101, 0xFF, 0b11:
     tm.div_grad(dy, dy, dy, core_mask=mask)
     print(thread_count() - before, end=" ")
 """
-    assert run_script(script).split() == ["0", "1", "7", "7"]
+    assert script(source, check=True).stdout.split() == ["0", "1", "7", "7"]
 
 
 def test_the_caller_stays_on_its_cpus():

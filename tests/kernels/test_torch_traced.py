@@ -83,6 +83,7 @@ def test_other_devices_are_sent_to_the_formula():
     check_tensors(operator.redispatch(on_cuda, *map(tensor, arrays)), *arrays)
 
 
+@pytest.mark.needs("inductor")
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("names", [("float16", "bfloat16", "float32"), ("float64",)], ids="+".join)
 def test_inductor_keeps_the_accuracy_table(names):

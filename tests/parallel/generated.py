@@ -26,6 +26,8 @@ UNARY = [name for name in UFUNCS if (getattr(np, name).nin, getattr(np, name).no
 BINARY = [name for name in UFUNCS if (getattr(np, name).nin, getattr(np, name).nout) == (2, 1)]
 # NumPy's own vector loops for these write the wrong elements of a strided `out`.
 IGNORE_STRIDE_OF_OUT = {"isnan", "isinf", "isfinite", "signbit"}
+# At a negative integer exponent NumPy raises, and leaves its buffer's old bytes in the target.
+POWER_IN_PLACE = re.compile(r"\*\*=|power.*out=")
 ARITHMETIC = [*"++--**/"]
 OPERATORS = [*ARITHMETIC, "//", "%", "**", "<<", ">>", "&", "|", "^"]
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
@@ -340,8 +342,7 @@ def check(seed, large=False):
         got, got_warnings = outcome(parallel, arguments, case.errstate)
     try:
         assert_same(got, expected)
-        # At a negative integer exponent, NumPy leaves its buffer's old bytes in the target.
-        if not (expected is ValueError and re.search(r"\*\*=|power.*out=", case.source)):
+        if not (expected is ValueError and POWER_IN_PLACE.search(case.source)):
             assert_same(owners, expected_owners)
         assert got_warnings == expected_warnings, (
             got_warnings - expected_warnings,

@@ -1,9 +1,6 @@
 """tm.parallel among threads, processes, signals and tasks, and what it costs in memory."""
 
 import mmap
-import subprocess
-import sys
-import textwrap
 import threading
 import time
 import tracemalloc
@@ -12,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from parallel.generated import assert_same, define
-from systems import IMPORT
 
 import tensormap as tm
 from tensormap._parallel import recording_tiles
@@ -30,16 +26,6 @@ def relax(u, steps):
 
 def grid(seed=0, size=400):
     return np.random.default_rng(seed).random((size, size))
-
-
-def run_script(tmp_path, text, *command):
-    script = tmp_path / "script.py"
-    script.write_text(IMPORT + "import numpy as np, tensormap as tm\n" + textwrap.dedent(text))
-    result = subprocess.run(
-        [sys.executable, *command, script], capture_output=True, text=True, timeout=100
-    )
-    assert result.returncode == 0, result.stderr
-    return result
 
 
 @pytest.mark.parametrize("workers", [1, 2, 8])
@@ -87,8 +73,8 @@ def test_as_a_task_it_is_ordered_by_its_globals():
     assert ": fused" in add_shared.explain()
 
 
-def test_in_a_task_it_starts_no_threads(tmp_path):
-    script = """
+def test_in_a_task_it_starts_no_threads(script):
+    source = """
         @tm.task
         @tm.parallel(workers=8)
         def f(a):
@@ -100,11 +86,11 @@ def test_in_a_task_it_starts_no_threads(tmp_path):
             inside = f(np.zeros(10**7))
         assert (inside.result(), f(np.zeros(10**7))) == (0, 7)
     """
-    run_script(tmp_path, script)
+    script(source, check=True)
 
 
-def test_the_report_has_its_tiles_by_line(tmp_path):
-    script = """
+def test_the_report_has_its_tiles_by_line(script, tmp_path):
+    source = """
         @tm.parallel(workers=2)
         def smooth(a, b):
             for _ in range(5):
@@ -115,15 +101,15 @@ def test_the_report_has_its_tiles_by_line(tmp_path):
         smooth(np.ones(10**6), np.ones(10**6))
     """
     report = tmp_path / "report.html"
-    said = run_script(tmp_path, script, "-m", "tensormap", "run", "--report", report).stderr
+    said = script(source, "-m", "tensormap", "run", "--report", report, check=True).stderr
     assert "smooth" in said
     assert "no tm.Runtime" not in said
     assert "np.sqrt(b[1:-1]) + 1" in report.read_text()
 
 
 @pytest.mark.needs("fork")
-def test_a_forked_child_has_workers_of_its_own(tmp_path):
-    script = """
+def test_a_forked_child_has_workers_of_its_own(script):
+    source = """
         import os, signal
 
         @tm.parallel(workers=2)
@@ -139,11 +125,11 @@ def test_a_forked_child_has_workers_of_its_own(tmp_path):
         assert (a == 3).all()
         assert not child or os.waitpid(child, 0)[1] == 0
     """
-    run_script(tmp_path, script)
+    script(source, check=True)
 
 
-def test_signal_handlers_and_ctrl_c_see_whole_statements(tmp_path):
-    script = """
+def test_signal_handlers_and_ctrl_c_see_whole_statements(script):
+    source = """
         import signal
 
         @tm.parallel(workers=2)
@@ -172,11 +158,11 @@ def test_signal_handlers_and_ctrl_c_see_whole_statements(tmp_path):
                 check()
         assert a[0] > 0 and ": fused" in forever.explain()
     """
-    run_script(tmp_path, script)
+    script(source, check=True)
 
 
-def test_a_daemon_thread_may_be_inside_at_exit(tmp_path):
-    script = """
+def test_a_daemon_thread_may_be_inside_at_exit(script):
+    source = """
         import threading
 
         @tm.parallel(workers=2)
@@ -189,7 +175,7 @@ def test_a_daemon_thread_may_be_inside_at_exit(tmp_path):
         threading.Thread(target=forever, args=(np.zeros(10**6), started), daemon=True).start()
         started.wait()
     """
-    run_script(tmp_path, script)
+    script(source, check=True)
 
 
 def test_two_mappings_of_one_file(tmp_path):

@@ -1,7 +1,6 @@
 """Rounds of the soak for `tm.parallel`. Each compares with the undecorated function."""
 
 import linecache
-import re
 import signal
 import time
 import warnings
@@ -9,19 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
-from parallel.generated import Case, assert_same, check, define, everything_is_large
+from parallel.generated import POWER_IN_PLACE, Case, assert_same, check, define, everything_is_large
 from rounds.tasks import new_runtime
 
 import tensormap as tm
-
-# When an integer power in place raises, NumPy itself leaves garbage for the next call to read.
-NO_ORACLE = re.compile(r"\*\*=|power.*out=")
 
 
 def new_case(rng, large):
     while True:
         case = Case(rng.getrandbits(32), large)
-        if not NO_ORACLE.search(case.source):
+        if not POWER_IN_PLACE.search(case.source):
             return case
 
 

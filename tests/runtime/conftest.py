@@ -1,10 +1,6 @@
-import subprocess
-import sys
-import textwrap
 import threading
 
 import pytest
-from systems import IMPORT
 
 import tensormap as tm
 
@@ -26,16 +22,3 @@ def hold(rt):
     wait.release = released.set
     yield wait
     released.set()
-
-
-@pytest.fixture
-def script():
-    """Runs a program in a new interpreter."""
-
-    def run(source):
-        header = IMPORT + "import os, sys, time, numpy as np, tensormap as tm\n"
-        source = header + textwrap.dedent(source)
-        command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", source]
-        return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
-
-    return run

@@ -11,6 +11,8 @@ from systems import WINDOWS
 
 import tensormap as tm
 
+pytestmark = building.TIME_TO_COMPILE
+
 SOURCE = """
 #include <stdint.h>
 void axpy(double a, const double* x, double* y, int64_t n) { while (n--) y[n] += a * x[n]; }

@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from polling import until
 from systems import thread_count
 
 import tensormap as tm
@@ -132,13 +133,6 @@ def test_a_failure_nobody_waited_for_is_reported(script, ending):
     assert "nobody waited" in result.stderr
 
 
-def soon(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.001)
-    return condition()
-
-
 CALLS = {
     "plain": lambda rt, a: rt.submit(len, tm.In(a)),
     "general": lambda rt, a: rt.submit(len, [a]),
@@ -160,7 +154,7 @@ def test_a_task_holds_its_arrays_until_it_finishes_and_no_longer(call, options, 
         del a
         try:
             assert alive() is not None or gate.done()
-            assert soon(lambda: alive() is None)  # with no call into the runtime
+            until(lambda: alive() is None, 10)  # with no call into the runtime
             assert future.exception() is None
         finally:
             hold.release()
@@ -188,7 +182,7 @@ def test_runtimes_leave_no_thread_or_object_behind():
         if close:
             rt.close()
     del rt
-    assert soon(lambda: thread_count() <= before and not any(alive() for alive in runtimes))
+    until(lambda: thread_count() <= before and not any(alive() for alive in runtimes))
 
 
 def test_a_finalizer_that_submits_deadlocks_nothing():
