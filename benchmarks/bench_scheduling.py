@@ -190,23 +190,19 @@ def mixed() -> None:
 
 
 def stencil_from_c() -> None:
-    contenders = stencil.from_c, stencil.taskflow, stencil.onetbb
+    contenders = stencil.from_c, stencil.taskflow, stencil.onetbb, stencil.onetbb_wavefront
     steps = 2000
 
     def row(name: str, length: float, target: str, limit: float) -> list[object]:
         iterations = round(length / stencil.iteration_time())
         turns = [[run(steps, iterations) for run in contenders] for _ in range(5)]
         ours, *peers = np.min(turns, axis=0) / (steps * stencil.WIDTH)
-        ratio = ours / min(peers)
-        return [
-            name,
-            *map(duration, (ours, *peers)),
-            f"{ratio:.2f}x",
-            target,
-            verdict(ratio <= limit),
-        ]
+        ratios = ours / min(peers[:2]), ours / min(peers)
+        judged = (f"{ratio:.2f}x, {verdict(ratio <= limit)}" for ratio in ratios)
+        return [name, *map(duration, (ours, *peers)), target, *judged]
 
-    header = "task", *RUNTIMES, "of the faster peer's time", "target", ""
+    against = "of the faster graph's time", "of the fastest peer's time"
+    header = "task", *RUNTIMES, "oneTBB, wavefront", "target", *against
     rows = [row("1 µs", 1e-6, "0.91x", 1 / 1.1), row("empty", 0, "1.2x", 1.2)]
     table("The stencil from C, time per task", header, rows)
 

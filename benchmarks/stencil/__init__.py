@@ -77,6 +77,7 @@ openmp = functools.partial(_program, "openmp.c")
 starpu = functools.partial(_program, "starpu.c")
 taskflow = functools.partial(_program, "taskflow.cpp")
 onetbb = functools.partial(_program, "onetbb.cpp")
+onetbb_wavefront = functools.partial(_program, "onetbb_wavefront.cpp")
 
 
 @functools.cache

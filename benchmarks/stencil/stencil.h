@@ -37,6 +37,9 @@ int main(int argc, char** argv) {
     sweep(atoi(argv[1]));
     const double seconds = now() - begin;
     if (seconds < best) best = seconds;
+#ifdef AFTER_SWEEP
+    AFTER_SWEEP();
+#endif
   }
   stop();
   printf("%.9f\n", best);
