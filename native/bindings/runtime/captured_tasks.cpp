@@ -7,7 +7,6 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
-#include <ranges>
 #include <unordered_set>
 
 #include "bindings/runtime/engine.h"
@@ -61,9 +60,9 @@ class CapturedTasks {
       is_compiled ? replay(engine) : submit_each(runtime, engine);
     } catch (const nb::python_error&) {
       // The tasks that were never handed over must not look as if they could still run.
-      for (const Entry& entry : entries_ | std::views::reverse) {
-        Task::of(entry.task).abandoned = true;
-        Task::of(entry.task).cancel();
+      for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+        Task::of(entry->task).abandoned = true;
+        Task::of(entry->task).cancel();
       }
       engine.keep_until_stopped(nb::find(this));  // should a second Ctrl-C cut the wait short
       finish_last_run();
