@@ -8,7 +8,7 @@ from operator import methodcaller
 import numpy as np
 import pytest
 from cluster.tasks import fill, total
-from systems import WINDOWS
+from systems import LINUX, WINDOWS
 
 import tensormap as tm
 from tensormap.distributed import DaskRuntime
@@ -201,7 +201,8 @@ def test_a_write_beyond_touches_is_an_error(rt, write, dtype, size):
     state = types.SimpleNamespace(u=rt.array(size, dtype, 1))
     stated = tm.task(write, touches=lambda s, at: [tm.InOut(s.u[2:4])])
     stated(state, 3).result()
-    for at in (4, -1):
+    # Elsewhere, zeros that are written far from the slices look like the untouched pages there.
+    for at in (4, -1) if LINUX or write is add or size == 8 else (4,):
         stated(state, at)
         with pytest.raises(RuntimeError, match=rf"shape \({size},\) that its touches= does not"):
             rt.wait()

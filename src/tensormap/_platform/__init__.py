@@ -20,8 +20,10 @@ cpu_clock = _system.cpu_clock
 usable_memory = _system.usable_memory
 # Zeros whose pages take no memory until they are touched.
 sparse_zeros = _system.sparse_zeros
-# A byte for each of their pages, odd if it is known to have been touched. Some systems give none.
-touched_pages = _system.touched_pages
+# A byte for each of their pages, odd if it is in memory. No bytes if the system will not tell.
+resident_pages = _system.resident_pages
+# Whether only a touch brings such a page in. Other systems may bring its neighbours too.
+RESIDENT_MEANS_TOUCHED = sys.platform == "linux"
 # Environment variables under which new memory is always the same, where there are any.
 predictable_malloc = _system.predictable_malloc
 # The file or shared memory behind an `mmap`, given an address in it.

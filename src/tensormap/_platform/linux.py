@@ -1,6 +1,5 @@
 """Linux's side of the platform layer. `__init__` says what each name is for."""
 
-import ctypes
 import functools
 import mmap
 import os
@@ -12,13 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tensormap._platform import posix
-from tensormap._platform.backing import Backing, addresses_of
+from tensormap._platform.backing import Backing
 
 assert sys.platform == "linux", f"tensormap runs on Linux, macOS and Windows, not {sys.platform}"
 
 after_fork_in_child = posix.after_fork_in_child
 join_words = posix.join_words
 real_path = os.path.realpath
+resident_pages = posix.resident_pages
 run_path_flags = posix.run_path_flags
 
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13
@@ -84,17 +84,6 @@ def sparse_zeros(size: int) -> mmap.mmap:
     with suppress(OSError):  # the kernel has no huge pages
         zeros.madvise(mmap.MADV_NOHUGEPAGE)
     return zeros
-
-
-def touched_pages(zeros: mmap.mmap) -> bytes:
-    flags = ctypes.create_string_buffer(-(-len(zeros) // mmap.PAGESIZE))
-    start = ctypes.c_void_p(addresses_of(zeros).start)
-    return b"" if _libc().mincore(start, ctypes.c_size_t(len(zeros)), flags) else flags.raw
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
 
 
 def predictable_malloc() -> dict[str, str]:

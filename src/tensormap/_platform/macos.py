@@ -21,6 +21,7 @@ import fcntl  # noqa: E402
 
 after_fork_in_child = posix.after_fork_in_child
 join_words = posix.join_words
+resident_pages = posix.resident_pages
 run_path_flags = posix.run_path_flags
 
 _LONGEST_PATH = 1024
@@ -86,10 +87,6 @@ def usable_memory() -> int:
 
 def sparse_zeros(size: int) -> mmap.mmap:
     return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-
-
-def touched_pages(zeros: mmap.mmap) -> bytes:
-    return b""
 
 
 def predictable_malloc() -> dict[str, str]:

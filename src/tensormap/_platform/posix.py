@@ -1,10 +1,15 @@
 """What Linux and macOS share."""
 
+import ctypes
+import functools
+import mmap
 import os
 import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from tensormap._platform.backing import addresses_of
 
 assert sys.platform != "win32"
 
@@ -22,6 +27,17 @@ def memory_limits() -> list[int]:
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return [machine, *(limit for limit in limits if limit > 0)]
+
+
+def resident_pages(zeros: mmap.mmap) -> bytes:
+    flags = ctypes.create_string_buffer(-(-len(zeros) // mmap.PAGESIZE))
+    start = ctypes.c_void_p(addresses_of(zeros).start)
+    return b"" if _libc().mincore(start, ctypes.c_size_t(len(zeros)), flags) else flags.raw
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def run_path_flags(folder: Path) -> list[str]:

@@ -13,6 +13,8 @@ from ctypes import byref, c_char, c_int, c_size_t, c_ssize_t, c_uint32, c_uint64
 from hashlib import blake2b
 from pathlib import Path
 
+import numpy as np
+
 from tensormap._platform.backing import Backing, addresses_of
 
 assert sys.platform == "win32"
@@ -118,8 +120,12 @@ def sparse_zeros(size: int) -> mmap.mmap:
     return mmap.mmap(-1, size)  # all of it counts against the page file, though
 
 
-def touched_pages(zeros: mmap.mmap) -> bytes:
-    return b""
+def resident_pages(zeros: mmap.mmap) -> bytes:
+    addresses = addresses_of(zeros)
+    # Each pair is a PSAPI_WORKING_SET_EX_INFORMATION: an address, and flags, "valid" first.
+    pages = np.arange(addresses.start, addresses.stop, mmap.PAGESIZE, dtype=np.uintp).repeat(2)
+    known = _kernel.K32QueryWorkingSetEx(_THIS_PROCESS, c_void_p(pages.ctypes.data), pages.nbytes)
+    return pages[1::2].astype(np.uint8).tobytes() if known else b""
 
 
 def predictable_malloc() -> dict[str, str]:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormap._platform import sparse_zeros, touched_pages
+from tensormap._platform import RESIDENT_MEANS_TOUCHED, resident_pages, sparse_zeros
 from tensormap.distributed._blocks import Block, Bytes, block_of, copy_bytes, pack
 from tensormap.distributed._buffers import borrow
 
@@ -155,7 +155,8 @@ class Arena:
         return self._memory.view(np.uint64).reshape(-1, PAGESIZE // 8)
 
     def _touched(self) -> np.ndarray[Any, Any]:
-        return np.flatnonzero(np.frombuffer(touched_pages(self._mapping), np.uint8) & 1)
+        pages = np.flatnonzero(np.frombuffer(resident_pages(self._mapping), np.uint8) & 1)
+        return pages if RESIDENT_MEANS_TOUCHED else pages[self._pages()[pages].any(axis=1)]
 
     def _poison(self) -> np.uint64:
         assert self.frame is not None
