@@ -158,6 +158,13 @@ class Future(concurrent.futures.Future, Awaited, Generic[T]):  # type: ignore[ty
         """Whether the task was cancelled."""
         return self._status == "cancelled"
 
+    def _get_snapshot(self) -> tuple[bool, bool, Any, BaseException | None]:
+        """Done, cancelled, result and exception, as asyncio asks for them from Python 3.15 on."""
+        if not self.done() or self.cancelled():
+            return self.cancelled(), self.cancelled(), None, None
+        error = self.exception()
+        return True, False, self.result() if error is None else None, error
+
     def cancel(self) -> bool:
         """Cancel the task unless it has started. The tasks that depend on it are then skipped."""
         return self._cancel() or self.cancelled()
