@@ -33,7 +33,7 @@ class _Task:
     items: list[Item] = field(default_factory=list)
     error: str | None = "was skipped or cancelled"
     stated: bool = False
-    places: list[range] = field(default_factory=list)  # the addresses of its views
+    places: list[range] = field(default_factory=list)  # the addresses of what it touches
     finished: bool = False
 
 
@@ -58,6 +58,7 @@ class Tracer(Observer):
         views = [touch for touch in call.touches if touch.is_view and touch.mode != "Reduce"]
         extents = [memory.extent() for touch in views for memory in memories(touch.value)]
         task.places = [range(*byte_bounds(extent)) for extent in extents]
+        task.places += [range(id(touch.value), id(touch.value) + 1) for touch in call.touches]
         before = [None if touch.mode == "Out" else of_view(touch.value) for touch in views]
         watches = [(each, each.digest_now()) for each in call.watched if each.kind in _VALUES]
         task.items += _plain_arguments(call)
