@@ -129,6 +129,7 @@ def main():
     parser.add_argument("--only", choices=sorted({each.__name__ for each in every}))
     parser.add_argument("--once", action="store_true", help="each round once, without signals")
     arguments = parser.parse_args()
+    faulthandler.enable()  # a crash names its round, as a hang does
     sys.unraisablehook = exit_unless_interrupted
     warnings.simplefilter("error", tm.RaceWarning)
     warnings.simplefilter("ignore", tm.PerformanceWarning)

@@ -500,3 +500,25 @@ def count_down(a, depth):
 def test_a_helper_may_recurse_nearly_as_deep_as_it_could():
     depth = (sys.getrecursionlimit() - len(inspect.stack(0))) * 3 // 4
     assert_same(tm.parallel(count_down)(ramp(), depth), ramp() * 2 + 1)
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 3), (N, 0)])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "e.sum()",
+        "np.sum(e, axis=0)",
+        "e.any(axis=-1), e.all()",
+        "e.max(initial=0)",
+        "(e * 2 + 1).sum()",
+        "np.where(e > 0, e, 1).astype('f4').clip(0, 1).copy()",
+        "np.add(e, 1, out=e), e.fill(2)",
+        "np.outer(a, e), a[:0][a[:0] > 0].sum()",
+    ],
+)
+def test_an_empty_array_among_large_statements(form, shape):
+    fn = define(f"def f(a, e):\n    a[...] = a * 2 + 1\n    return {form}\n")
+    parallel = tm.parallel(fn)
+    for size in (N,), shape:  # the line has met a large array first
+        if "outer" not in form or size is shape:
+            assert_same(parallel(ramp(), np.ones(size)), fn(ramp(), np.ones(size)))

@@ -22,7 +22,7 @@ inline AxisOrder order_of(const Layout& layout) {
 Layout dense_layout(const Shape& shape, int type, const AxisOrder& order);
 
 // What it adds to the cost of each element (see Thresholds) to walk `operand` in the order of
-// `result`: nothing if its elements are all adjacent.
+// `result`: nothing if its elements are all adjacent. `result` must not be empty.
 inline constexpr int kCostOfRun = 192;  // of starting on another row
 int cost_of_walk(const Layout& operand, const Layout& result);
 

@@ -70,6 +70,7 @@ nb::object reduce(Operation& operation, nb::handle form) {
       return refuse(operation, reason);
   }
   const Layout source = layout_in(operand);
+  if (source.shape.size() < 2) return refuse(operation, kSmall);
   const int type = rule.output;
   const Node* const node = as_lazy(operand);
   const AxisOrder order = order_of(source);
@@ -77,7 +78,7 @@ nb::object reduce(Operation& operation, nb::handle form) {
                    (node ? node->cost : cost_of_walk(source, source)) +
                    cost_of_calls(source.shape, order, reduced);
   // It takes as long to set up as to share, so it must be as large as a lone operation.
-  if (source.shape.size() < 2 || !pays(source.shape.size() * cost, 1)) {
+  if (!pays(source.shape.size() * cost, 1)) {
     operation.refuse_size(source.shape.size());
     return {};
   }
