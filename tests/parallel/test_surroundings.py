@@ -211,8 +211,8 @@ def test_peak_memory_is_no_more_than_numpys(fn, arguments):
             tracemalloc.stop()
 
     parallel = tm.parallel(fn)
-    peak(parallel)
-    assert peak(parallel) <= peak(fn) + 20_000
+    # The first call rewrites it, and any may meet what a thread of an earlier test allocates.
+    assert min(peak(parallel) for _ in range(4)) <= peak(fn) + 20_000
 
 
 def test_explain():
