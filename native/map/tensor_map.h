@@ -124,6 +124,7 @@ class TensorMap {
 
   size_t size();
   MapStats stats();
+  size_t memory() const { return arena_.memory(); }
   Method method() const { return method_; }
   std::optional<size_t> capacity() const {
     return fixed() ? std::optional(budget_.capacity) : std::nullopt;

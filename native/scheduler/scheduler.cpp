@@ -253,6 +253,11 @@ TaskId Scheduler::oldest_unfinished() {
   return window_.oldest_unfinished();
 }
 
+bool Scheduler::shrink_map_beyond(size_t bytes) {
+  const auto guard = lock();
+  return entered_.shrink_beyond(bytes);
+}
+
 size_t Scheduler::unfinished() {
   const auto guard = lock();
   return window_.unfinished();

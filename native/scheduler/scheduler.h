@@ -95,6 +95,9 @@ class Scheduler final : private TaskRunner {
   bool complete(TaskId task, Outcome outcome);  // done or failed
   bool resume(TaskId task);
 
+  // Frees the map's memory if that is over `bytes` and no task is in it. False if it did not.
+  bool shrink_map_beyond(size_t bytes);
+
   // Asking and waiting.
 
   TaskId next_id();

@@ -69,6 +69,22 @@ void stop_waits_for_a_completion_from_another_thread() {
   }
 }
 
+void only_a_large_and_idle_map_shrinks() {
+  constexpr size_t kLarge = 1 << 18;
+  Bench bench({.workers = 2});
+  Scheduler& scheduler = bench.scheduler;
+  for (int round = 0; round < 3; ++round) {
+    CHECK(!scheduler.shrink_map_beyond(kLarge));
+    const TaskId slow = bench.pending({writes(0)});
+    for (int cell = 1; cell < 5000; ++cell) bench.submit(nothing, {writes(cell)});
+    CHECK(!scheduler.shrink_map_beyond(kLarge));
+    CHECK(scheduler.conflicts({{reads(0)}}, scheduler.next_id()).tasks == std::vector{slow});
+    bench.complete(slow);
+    bench.wait();
+    CHECK(scheduler.shrink_map_beyond(kLarge));
+  }
+}
+
 void higher_priority_runs_first_and_then_the_oldest() {
   for (const bool follows_first : {false, true}) {
     Bench bench({.workers = 1});
@@ -261,6 +277,7 @@ int main() {
   a_pending_task_holds_up_only_what_depends_on_it();
   a_task_can_be_completed_or_resumed_before_its_job_returns();
   stop_waits_for_a_completion_from_another_thread();
+  only_a_large_and_idle_map_shrinks();
   higher_priority_runs_first_and_then_the_oldest();
   no_chain_waits_for_the_end_of_the_others();
   tasks_that_wait_for_each_other_all_get_a_worker();

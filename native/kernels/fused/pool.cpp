@@ -11,6 +11,7 @@ namespace tensormap::fused {
 namespace {
 
 constexpr size_t kWindow = 4096;
+constexpr size_t kMostKeptBytes = 6 << 20;  // by a scheduler's map, between batches
 constexpr auto kPatience = std::chrono::seconds(1);
 
 // One for each number of workers, made on first use and never destroyed. A forked child has none of
@@ -108,6 +109,7 @@ void run_together(std::span<Tile> tiles, Shared& shared) {
   }
   std::fesetenv(&shared.environment);  // it may have helped another caller
   if (failure) std::rethrow_exception(failure);
+  scheduler.shrink_map_beyond(kMostKeptBytes);  // if a tile is still ending, the next batch does it
 }
 
 }  // namespace
