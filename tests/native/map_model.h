@@ -277,7 +277,7 @@ class RandomProgram {
  private:
   View view() {
     if (!used_.empty() && draw_.below(2)) {
-      return used_[used_.size() - 1 - draw_.below(std::min(used_.size(), 4 * window_))];
+      return used_[used_.size() - 1 - draw_.below(std::min<uint64_t>(used_.size(), 4 * window_))];
     }
     const int64_t kind = draw_.below(40);
     View fresh = kind < 32 ? any_slice(draw_, unit_) : any_view(draw_, unit_, kind < 37 ? 2 : 6);

@@ -1,7 +1,7 @@
 // SoftExtended against the processor's long double, bit for bit where that is x87's.
 #include <bit>
-#include <cfloat>
 #include <cmath>
+#include <limits>
 #include <random>
 
 #include "check.h"
@@ -15,7 +15,15 @@ namespace {
 std::mt19937_64 random_bits;
 
 double draw() {
-  constexpr double kSpecial[] = {0, 1, 3, DBL_TRUE_MIN, DBL_MIN, DBL_MAX, HUGE_VAL, NAN};
+  using Limits = std::numeric_limits<double>;
+  constexpr double kSpecial[] = {0,
+                                 1,
+                                 3,
+                                 Limits::denorm_min(),
+                                 Limits::min(),
+                                 Limits::max(),
+                                 Limits::infinity(),
+                                 Limits::quiet_NaN()};
   const double sign = random_bits() % 2 ? 1 : -1;
   const uint64_t bits = random_bits();
   switch (random_bits() % 8) {
@@ -75,5 +83,5 @@ void every_operation_rounds_as_x87_does() {
 int main() {
   const tensormap::kernels::DefaultFloatMode mode;  // Windows starts x87 with 53 bits
   results_beyond_the_range_of_double_come_back();
-  if (LDBL_MANT_DIG == 64) every_operation_rounds_as_x87_does();
+  if (std::numeric_limits<long double>::digits == 64) every_operation_rounds_as_x87_does();
 }

@@ -55,7 +55,8 @@ void giving_up_leaves_the_scheduler_usable() {
     CHECK(in_a_row ? submitted == 5 : submitted >= 5 && submitted <= 12);
     CHECK(bench.scheduler.next_id() == submitted && bench.offer({}) == Submitted::full);
     CHECK(bench.scheduler.finished(3) && !bench.scheduler.finished(4));
-    CHECK(bench.scheduler.conflicts({{reads(0)}}, submitted).tasks == std::vector{submitted - 1});
+    CHECK(bench.scheduler.conflicts({{reads(0)}}, submitted).tasks ==
+          std::vector<TaskId>{submitted - 1});
     go.add();
     bench.wait(bench.submit(does([&] { CHECK(calls == submitted); })));
   }
