@@ -274,6 +274,7 @@ def test_a_scheduler_that_dies_is_an_error(tmp_path):
                 with pytest.raises(ConnectionError, match="lost the Dask scheduler"):
                     rt.close()
                 assert a.tolist() == [0, 0]
+                client._timeout = 40  # which closing heeds too
         finally:
             scheduler.kill()
 
