@@ -200,10 +200,11 @@ void Scheduler::run(TaskSlot& task, int worker, std::vector<TaskSlot*>& ready) {
   }
   conclude(task, how, worker, ready);
   if (queues() == 1) return;
+  // Not ranges::partition: Clang 14 cannot compile libstdc++ 12's subrange.
   const auto others =
-      std::ranges::partition(ready, [&](auto* next) { return next->queue == queue; });
-  dispatch(others);
-  ready.erase(others.begin(), others.end());
+      std::partition(ready.begin(), ready.end(), [&](auto* next) { return next->queue == queue; });
+  dispatch({others, ready.end()});
+  ready.erase(others, ready.end());
 }
 
 inline void Scheduler::conclude(TaskSlot& task, Phase how, int worker,
