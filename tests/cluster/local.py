@@ -8,6 +8,7 @@ import threading
 import traceback
 from contextlib import contextmanager
 
+import dask
 from distributed import Client, LocalCluster, Status
 from polling import until
 
@@ -18,6 +19,8 @@ from tensormap.distributed._waiting import Waiter
 def local_client():
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
+        # Or on a slow machine the cluster gives up a killed worker while it is starting again.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=2,
