@@ -1,6 +1,5 @@
 """Zarr arrays on a cluster: handles on one array meet, and two arrays never do."""
 
-import dataclasses
 import os
 import shutil
 import tarfile
@@ -191,14 +190,11 @@ def test_a_worker_that_cannot_see_the_folder_says_so(rt, tmp_path):
         rt.wait()
 
 
-def test_a_chunk_grid_that_is_not_regular_is_refused(rt, tmp_path):
-    @dataclasses.dataclass(frozen=True)
-    class Rectilinear(zarr.core.chunk_grids.ChunkGrid):
-        def to_dict(self):
-            return {"name": "rectilinear", "configuration": {"chunk_shapes": [[1, 3]]}}
-
-    array = stored(tmp_path / "a", np.ones(4))
-    object.__setattr__(array.metadata, "chunk_grid", Rectilinear())
+def test_a_chunk_grid_that_is_not_regular_is_refused(rt, tmp_path, monkeypatch):
+    array = stored(tmp_path / "a", np.ones(4))  # not every Zarr can make such an array
+    grid = {"name": "rectilinear", "configuration": {"chunk_shapes": [[1, 3]]}}
+    layout = array.metadata.to_dict() | {"chunk_grid": grid}
+    monkeypatch.setattr(type(array.metadata), "to_dict", lambda _: layout)
     with pytest.raises(ValueError, match="chunk grid is 'rectilinear'"):
         rt.open_zarr(array)
 
