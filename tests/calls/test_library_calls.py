@@ -224,3 +224,22 @@ def test_a_large_package_is_a_library_wherever_it_is_installed(tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "jax", package)
     assert libraries.is_library(compile("", str(tmp_path / "jax" / "core.py"), "exec"))
     assert not libraries.is_library(compile("", str(tmp_path / "jax_model.py"), "exec"))
+
+
+def test_a_closure_of_numbers_needs_no_closer_look_but_one_of_arrays_gets_it():
+    unreadable, called = ctypes.pythonapi.Py_IsInitialized, []
+
+    def edges(value):
+        with tm.capture() as g:
+            for _ in range(2):
+                g.submit(lambda: unreadable(value))
+        return g.edges
+
+    assert (edges(3), edges(np.zeros(3))) == ([], [(0, 1)])
+    sys.setprofile(lambda frame, *_: called.append(frame.f_code.co_name))
+    try:
+        assert edges(3) == []
+    finally:
+        sys.setprofile(None)
+    assert "submit" in called
+    assert "rule_in_call" not in called

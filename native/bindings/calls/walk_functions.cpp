@@ -29,6 +29,22 @@ bool may_change(PyObject* object, const CodeRule::Parameter& parameter) {
   });
 }
 
+// Whether a closer look at the call could spare a variable its guessed effect. It cannot if all are
+// numbers, as a closure's sizes are, or code that is only called.
+bool has_data_variables(PyObject* function, const CodeRule& rule) {
+  for (size_t index = 0; index < rule.variables.size(); ++index) {
+    const Variable& variable = rule.variables[index];
+    const nb::object value = read_variable(function, variable);
+    if (!value.is_valid()) return true;
+    if (is_atom(value.ptr())) continue;
+    const bool is_called =
+        variable.path.empty() &&
+        std::ranges::any_of(rule.callees, [&](auto& callee) { return callee.first == index; });
+    if (variable.effect != Effect::read || !(is_called || is_definition(value.ptr()))) return true;
+  }
+  return false;
+}
+
 bool is_package(PyObject* object) {
   static PyObject* const path = interned("__path__");
   return PyModule_Check(object) && dict_item(PyModule_GetDict(object), path).is_valid();
@@ -178,7 +194,7 @@ nb::object Walker::rule_in_call(PyObject* function) const {
 
 void Walker::visit_variables(PyObject* function, const CodeRule& rule, const Context& context) {
   std::vector<Variable> in_call;
-  const bool varies = rule.varies && !context.shallow;
+  const bool varies = rule.varies && !context.shallow && has_data_variables(function, rule);
   if (varies) in_call = read_variables(rule_in_call(function).attr("variables"));
   for (const Variable& variable : varies ? in_call : rule.variables) {
     follow(function, rule, variable,
