@@ -1,6 +1,5 @@
 """The programs in examples/, beside the same calls in order and beside dask.array."""
 
-import ctypes
 import runpy
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import duration, in_new_process, main, peak_mb, table, timed, verdict
+from harness import (
+    duration,
+    in_new_process,
+    keep_freed_memory,
+    main,
+    peak_mb,
+    table,
+    timed,
+    verdict,
+)
 from threadpoolctl import threadpool_limits
 
 import tensormap as tm
@@ -18,17 +26,6 @@ import tensormap as tm
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WORKERS, ROUNDS = 2, 9
 JACOBI_STEPS = 20
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-def _keep_freed_memory() -> None:
-    """Or glibc returns the main thread's temporaries to the system after each call.
-
-    The calls in order would then pay for page faults that the workers' own heaps spare the tasks.
-    """
-    for parameter, size in (M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 32 << 20):
-        if not ctypes.CDLL(None).mallopt(parameter, size):
-            raise SystemExit("this benchmark needs glibc's mallopt")
 
 
 def _speedup_row(path: Path) -> tuple[str, ...]:
@@ -62,7 +59,7 @@ def _speedup_row(path: Path) -> tuple[str, ...]:
 def speedups() -> None:
     """The last column is what the machine allows: two unrelated runs on two plain threads."""
     header = "example", "mean task", "in order", "two workers", "ratio", "1.8x", "two copies"
-    _keep_freed_memory()
+    keep_freed_memory()
     with threadpool_limits(1, "blas"):
         table("The examples", header, map(_speedup_row, sorted(EXAMPLES.glob("*.py"))))
 

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import best_times, duration, in_new_process, main, peak_mb, table, verdict
+from harness import (
+    best_times,
+    duration,
+    in_new_process,
+    keep_freed_memory,
+    main,
+    peak_mb,
+    table,
+    verdict,
+)
 
 import tensormap as tm
 
@@ -55,6 +64,7 @@ def memory() -> None:
 
 
 def reduce() -> None:
+    keep_freed_memory()
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "kmeans.py"))
     points, start = example["make"]()
     assign, move = example["assign"], example["move"]

@@ -1,6 +1,7 @@
 """What every benchmark shares: timing contenders fairly, and printing ratios against targets."""
 
 import argparse
+import ctypes
 import os
 import platform
 import resource
@@ -16,6 +17,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 ROOT = Path(__file__).resolve().parents[1]
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def best_times(
@@ -47,6 +49,16 @@ def timed(call: Callable[[], object], repeats: int = 1) -> float:
 def peak_mb() -> float:
     """The most memory that this process has had resident."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def keep_freed_memory() -> None:
+    """Or glibc returns temporaries to the system, on some threads' heaps and not on others.
+
+    Page faults would then decide between contenders that do the same arithmetic.
+    """
+    for parameter, size in (M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 32 << 20):
+        if not ctypes.CDLL(None).mallopt(parameter, size):
+            raise SystemExit("this benchmark needs glibc's mallopt")
 
 
 def in_new_process(fn: Callable[..., T], *args: object) -> T:
