@@ -197,9 +197,12 @@ def test_no_array_is_kept_alive():
 
 
 def test_checking_leaves_a_task_its_threads_and_so_its_bits():
+    def limits():
+        return [pool["num_threads"] for pool in threadpool_info()]
+
     def threads(check):
         with tm.Runtime(2, check=check) as rt:
-            futures = [rt.submit(tm.task(threadpool_info, threads=n)) for n in (None, 2, "all")]
-        return [[pool["num_threads"] for pool in each.result()] for each in futures]
+            futures = [rt.submit(tm.task(limits, threads=n)) for n in (None, 2, "all")]
+        return [each.result() for each in futures]
 
     assert threads(check=True) == threads(check=False)

@@ -109,15 +109,17 @@ def unordered(
     """A task has gained accesses that tasks submitted after it were not held back for."""
     source = Call.of(record_of(producer))
     had = {id(touch[0]) for touch in (*known, *Call.of(record_of(task)).touches)}
+    views = [other for other in source.touches if other.is_view]
+    read = {other.identity: other for other in reversed(source.touches) if other.mode == "In"}
     for touch in map(Touch._make, gained):
-        reached = [
-            other
-            for other in source.touches
-            if other.is_view == touch.is_view == through_store
-            and (other.mode == "In" or through_store)
-            and overlaps(touch.view, other.view)
-        ]
-        if reached and id(touch.value) not in had and (through_store or touch.mode != "In"):
+        if touch.is_view != through_store or id(touch.value) in had:
+            continue
+        if through_store:
+            reached = [other for other in views if overlaps(touch.view, other.view)]
+        else:  # by identity, so that many objects on both sides take linear time
+            is_unordered = touch.mode != "In" and touch.identity in read
+            reached = [read[touch.identity]] if is_unordered else []
+        if reached:
             name = Call.of(record_of(task)).name
             remedy = (
                 f"wait for {source.name} before you submit {name}"
