@@ -67,7 +67,11 @@ uint64_t bytes_freed_with_work(Task& task, std::vector<PyObject*> owners) {
   task.release_work();
   uint64_t total = 0;
   for (const auto& [owner, bytes] : held) {
+#ifdef Py_GIL_DISABLED
+    total += bytes;  // any may die, once the thread that made the arguments has freed those
+#else
     if (owner.is_valid() && references_to(owner.ptr()) == 1) total += bytes;
+#endif
   }
   return total;
 }
